@@ -1,0 +1,62 @@
+"""What the benchmarks and the oracle tests share."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+CACHE = ROOT / ".cache"
+SWERM = Path(sys.executable).with_name("swerm")
+# swesmith does not import with swebench 5, so the two need separate environments.
+PEERS = {"swebench5": ["swebench==5.0.2"], "swesmith": ["swebench==4.1.0", "swesmith[validate]==0.0.9"]}
+
+
+@dataclass
+class Run:
+    seconds: float
+    peak_mb: float
+    """Of the largest single process."""
+    output: str
+
+
+def timed(*command, cwd=None, env=None, allow_failure=False):
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        [str(part) for part in command],
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    output = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status and not allow_failure:
+        sys.exit(f"{command} failed:\n{output[-3000:]}")
+    return Run(time.perf_counter() - start, usage.ru_maxrss / 1024, output)
+
+
+def peer_python(name):
+    """The Python of an environment that holds an official harness, made on first use."""
+    folder = CACHE / name
+    if not (folder / "ready").exists():
+        timed(sys.executable, "-m", "venv", folder)
+        timed(folder / "bin/pip", "install", "-q", *PEERS[name])
+        (folder / "ready").touch()
+    return folder / "bin/python"
+
+
+def write_jsonl(path, rows):
+    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def verdict(checks):
+    """Prints each target, and exits non-zero if one is missed."""
+    for text, met in checks.items():
+        print(f"{'met   ' if met else 'MISSED'} {text}")
+    sys.exit(not all(checks.values()))

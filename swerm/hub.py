@@ -1,0 +1,59 @@
+"""Tells Hub ids from paths, and reads from the Hub."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from swerm.errors import UserError
+
+_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?::(?P<part>[\w.-]+))?(?:@(?P<revision>[\w./-]+))?")
+_FILE_NAME = re.compile(r"\.(jsonl?|parquet|traj|tiktoken|toml|csv|zip|tar|gz|tgz|zst|bz2|xz)$", re.I)
+
+
+def hub_id(location: str) -> re.Match[str] | None:
+    """Reads `owner/name[:part][@revision]`, unless a file or folder of that name is meant."""
+    if Path(location).exists() or _FILE_NAME.search(location):
+        return None
+    return _HUB_ID.fullmatch(location)
+
+
+@contextmanager
+def _reading(location: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The Hub client, its HTTP library and datasets share no base class.
+        raise UserError(
+            f"{location} is no local path, and the Hub did not give it: {str(error).strip().splitlines()[0]} "
+            "Check the name, the network, and HF_TOKEN if it is private."
+        ) from error
+
+
+def stream_rows(name: re.Match[str], split: str | None = None) -> Iterator[dict[str, Any]]:
+    """The rows of one split of a Hub data set, or of all its splits."""
+    import datasets
+
+    with _reading(name[0]):
+        splits = datasets.load_dataset(name["repo"], revision=name["revision"], streaming=True)
+        wanted = name["part"] or split
+        if wanted and wanted not in splits:
+            raise ValueError(f"it has no split `{wanted}`, only {', '.join(splits)}.")
+        for part in [wanted] if wanted else splits:
+            yield from splits[part]
+
+
+def local_folder(location: str, patterns: list[str] | None = None, repo_type: str = "model") -> Path:
+    """The folder itself, or a download of the matching files of a Hub repository."""
+    if (name := hub_id(location)) is None:
+        if not Path(location).exists():
+            raise UserError(f"{location} does not exist. Give a path, or a Hub id such as owner/name.")
+        return Path(location)
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    disable_progress_bars()
+    with _reading(location):
+        return Path(
+            snapshot_download(name["repo"], repo_type=repo_type, revision=name["revision"], allow_patterns=patterns)
+        )

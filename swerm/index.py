@@ -1,0 +1,35 @@
+"""What the store says now: its narrow columns without duplicates, joined with the labels that count."""
+
+import polars as pl
+
+from swerm.records import Control, Label, Trajectory
+from swerm.store import Store
+
+
+def trajectories(store: Store, *columns: str) -> pl.DataFrame:
+    """One row a trajectory, and one a rollout slot. Where writers disagree, hashes choose, never arrival order."""
+    frame = store.columns(Trajectory, *dict.fromkeys(["id", "digest", "revision", "slot", *columns]))
+    for key, rank in (("id", [-pl.col("revision"), pl.col("digest")]), ("slot", [pl.col("id")])):
+        twice = frame[key].is_duplicated() & (frame[key] != "")
+        frame = pl.concat([frame.filter(~twice), frame.filter(twice).sort(rank).unique(key, keep="first")])
+    return frame
+
+
+def labels(store: Store) -> pl.DataFrame:
+    """Ours outranks a published label, and the newest grader wins. Publishers who disagree give unresolved."""
+    frame = store.columns(Label, "trajectory_id", "resolved", "grader", "verdict_key", "basis", "revision")
+    frame = frame.rename({"trajectory_id": "id", "revision": "label_revision"})
+    published = frame.filter(pl.col("grader") == 0).group_by("id").agg(published=pl.col("resolved").all())
+    ranked = frame.sort(["grader", "label_revision", "resolved", "verdict_key"], descending=[True, True, False, False])
+    return ranked.unique("id", keep="first").join(published, "id", "left")
+
+
+def labelled(store: Store, *columns: str) -> pl.DataFrame:
+    """Every trajectory, with `resolved` null where it has no label."""
+    return trajectories(store, *columns).join(labels(store), "id", "left")
+
+
+def unusable_tasks(store: Store) -> dict[str, str]:
+    """The tasks whose newest controls failed, with the reason."""
+    controls = store.columns(Control, "instance_id", "revision", "unusable").sort("revision", "unusable")
+    return dict(controls.unique("instance_id", keep="last").filter(pl.col("unusable") != "").drop("revision").rows())

@@ -1,0 +1,1 @@
+"""Apply a patch, run the tests, read their outcomes, grade."""

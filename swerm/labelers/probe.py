@@ -1,0 +1,141 @@
+"""Runs inside the sandbox, and writes each test's outcome to a file of ours instead of the log.
+
+It hooks into pytest as a plugin, and into unittest (so Django too) and SymPy's runner when they are imported. Only the
+outermost run reports, since test suites also start runners of their own. It must run on Python 3.5, and imports
+nothing that could change what the tests see.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_file = []  # type: list[int]
+
+
+def _claim() -> bool:
+    """True for the first runner to ask. Whatever that one starts does not load the probe."""
+    path = os.environ.pop("SWERM_OUTCOMES", None)
+    if path is None:
+        return False
+    _file.append(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT))
+    for variable, ours, separator in (("PYTHONPATH", _HERE, os.pathsep), ("PYTEST_PLUGINS", "swerm_plugin", ",")):
+        others = [part for part in os.environ.pop(variable, "").split(separator) if part and part != ours]
+        if others:
+            os.environ[variable] = separator.join(others)
+    return True
+
+
+def _record(test: str, name: str, status: str, write: "Any" = os.write) -> None:
+    # Tests mock os and json, so neither is looked up here.
+    texts = ("".join(c if c.isalnum() or c > "~" else "\\u%04x" % ord(c) for c in t) for t in (test, name, status))
+    write(_file[0], ('["' + '","'.join(texts) + '"]\n').encode("utf-8", "replace"))
+
+
+def pytest_configure(config: "Any") -> None:
+    if not _claim():
+        return
+    import pytest
+
+    shown = getattr(config, "cwd_relative_nodeid", str)
+
+    class Probe:
+        @pytest.hookimpl(hookwrapper=True)
+        def pytest_runtest_makereport(self, item: "Any", call: "Any") -> "Any":
+            report = (yield).get_result()
+            if call.excinfo is not None and report.passed:  # Something turned the failure into a pass.
+                _record(item.nodeid, shown(item.nodeid), "FAILED")
+
+        def pytest_runtest_logreport(self, report: "Any") -> None:
+            status = {"passed": "PASSED", "failed": "FAILED", "skipped": "SKIPPED"}.get(report.outcome)
+            if status == "SKIPPED" and hasattr(report, "wasxfail"):
+                status = "XFAIL"
+            is_whole_call = report.when == "call" and not hasattr(report, "context")  # A subtest has a context.
+            if status == "FAILED" or (status and is_whole_call) or (report.when == "setup" and report.skipped):
+                _record(report.nodeid, shown(report.nodeid), str(status))
+
+    config.pluginmanager.register(Probe(), "swerm")
+
+
+def _after(owner: "Any", method: str, listener: "Any") -> None:
+    original = getattr(owner, method)
+
+    def wrapper(self: "Any", *args: "Any", **kwargs: "Any") -> "Any":
+        result = original(self, *args, **kwargs)
+        listener(self, *args)
+        return result
+
+    setattr(owner, method, wrapper)
+
+
+def _listen(reporter: "Any", statuses: "dict[str, str]", describe: "Any") -> None:
+    """Records a status whenever the first instance of `reporter` has the matching method called."""
+    first = []
+    _after(reporter, "__init__", lambda self, *_: first.append(self) if _claim() else None)
+
+    def listener(status: str) -> "Any":
+        def hear(self: "Any", *args: "Any") -> None:
+            if first and first[0] is self:
+                for test, name in describe(self, *args):
+                    _record(test, name, status)
+
+        return hear
+
+    for method, status in statuses.items():
+        _after(reporter, method, listener(status))
+
+
+def _hook_unittest(module: "Any") -> None:
+    def describe(result: "Any", test: "Any", *details: "Any") -> "Any":
+        if len(details) == 2 and details[1] is None:  # A subtest that passed.
+            return []
+        # Task sets list a test by its id, or by the first line of its docstring.
+        lines = result.getDescription(test).split("\n")
+        return [(test.id() + line, line.strip()) for line in lines]
+
+    statuses = {"addSuccess": "PASSED", "addSkip": "SKIPPED", "addExpectedFailure": "XFAIL"}
+    statuses.update(addFailure="FAILED", addError="FAILED", addSubTest="FAILED", addUnexpectedSuccess="PASSED")
+    _listen(module.TextTestResult, statuses, describe)
+
+
+def _hook_sympy(module: "Any") -> None:
+    def describe(reporter: "Any", *_: "Any") -> "Any":
+        name = reporter._active_f.__name__
+        return [("%s:%s" % (reporter._active_file, name), name)]
+
+    if hasattr(module, "PyTestReporter"):
+        statuses = {"test_pass": "PASSED", "test_xpass": "PASSED", "test_xfail": "XFAIL", "test_skip": "SKIPPED"}
+        _listen(module.PyTestReporter, dict(statuses, test_fail="FAILED", test_exception="FAILED"), describe)
+
+
+_HOOKS = {
+    "unittest.runner": _hook_unittest,
+    "sympy.testing.runtests": _hook_sympy,
+    "sympy.utilities.runtests": _hook_sympy,
+}
+
+
+class _Finder:
+    def find_spec(self, name: str, path: "Any", target: "Any" = None) -> "Any":
+        if name not in _HOOKS:
+            return None
+        from importlib.machinery import PathFinder
+
+        spec = PathFinder.find_spec(name, path)  # type: Any
+        if spec is not None:
+            load = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: (load(module), _HOOKS[name](module))
+        return spec
+
+
+def watch_imports() -> None:
+    """Called as `sitecustomize`, so it also runs the one that it hides."""
+    from importlib.machinery import PathFinder
+
+    sys.meta_path.insert(0, _Finder())
+    hidden = PathFinder.find_spec("sitecustomize", [path for path in sys.path if path != _HERE])  # type: Any
+    if hidden is not None and hidden.loader is not None:
+        exec(hidden.loader.get_code("sitecustomize"), {"__name__": "sitecustomize", "__file__": hidden.origin})

@@ -1,0 +1,110 @@
+"""Prediction files, and the reports of the official SWE-bench harness."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from swerm.errors import UserError
+from swerm.files import read_rows, write_json, write_jsonl
+from swerm.records import Task, Verdict
+
+RUN_ID = "swerm"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    instance_id: str
+    model: str
+    patch: str
+    attempt: int = 1
+    """The official reports hold one patch a task, so a model's second patches make a second run."""
+    fault: str = ""
+
+    @property
+    def run_id(self) -> str:
+        return RUN_ID if self.attempt == 1 else f"{RUN_ID}-{self.attempt}"
+
+
+def read_predictions(path: Path) -> list[Prediction]:
+    """A line that cannot be graded is kept, with its fault."""
+    predictions: list[Prediction] = []
+    attempts: Counter[tuple[str, str]] = Counter()
+    for number, row in enumerate(read_rows(path), 1):
+        if isinstance(row, UserError):
+            predictions.append(Prediction("", path.stem, "", fault=str(row)))
+            continue
+        name, model = str(row.get("instance_id") or "").strip(), str(row.get("model_name_or_path") or path.stem)
+        patch = row.get("model_patch", row.get("patch", False))
+        attempts[name, model] += 1
+        prediction = Prediction(name, model, "", attempts[name, model])
+        if name and isinstance(patch, str | None):
+            predictions.append(replace(prediction, patch=patch or ""))
+        else:
+            predictions.append(replace(prediction, fault=f"{path}: row {number} needs an instance_id and a model_patch"))
+    if all(prediction.fault for prediction in predictions):
+        raise UserError(f"{predictions[0].fault if predictions else f'{path} is empty'}. No prediction can be graded.")
+    return predictions
+
+
+def _file_name(text: str) -> str:
+    return re.sub(r"[^\w.+@=-]|^\.", "_", text.replace("/", "__"))[:180]
+
+
+def write_task_report(out: Path, prediction: Prediction, task: Task, verdict: Verdict) -> None:
+    """As in the official harness, a patch that was not tested has no report."""
+    folder = out / "logs/run_evaluation" / prediction.run_id / _file_name(prediction.model) / _file_name(task.instance_id)
+    if verdict.state == "error" or not prediction.patch.strip():
+        (folder / "report.json").unlink(missing_ok=True)
+        return
+    failed = set(verdict.failed)
+    lists = {"FAIL_TO_PASS": task.fail_to_pass, "PASS_TO_PASS": task.pass_to_pass, "FAIL_TO_FAIL": (), "PASS_TO_FAIL": ()}
+    report = {
+        "patch_is_None": False,
+        "patch_exists": True,
+        "patch_successfully_applied": verdict.applied,
+        "resolved": verdict.state == "resolved",
+        "tests_status": {
+            kind: {
+                "success": [name for name in names if name in verdict.outcomes and name not in failed],
+                "failure": [name for name in names if name in failed],
+            }
+            for kind, names in lists.items()
+        },
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "report.json").write_bytes(msgspec.json.format(msgspec.json.encode({task.instance_id: report})))
+    (folder / "patch.diff").write_bytes(prediction.patch.encode())
+    (folder / "test_output.txt").write_bytes(verdict.log.encode())
+
+
+def write_summaries(out: Path, graded: Iterable[tuple[Prediction, Verdict]], tasks: Mapping[str, Task]) -> None:
+    lines = []
+    runs: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for prediction, verdict in graded:
+        lines.append(
+            {"instance_id": prediction.instance_id, "model_name_or_path": prediction.model, "verdict": verdict.state}
+            | {name: getattr(verdict, name) for name in ("reason", "flags", "notes", "image_digest")}
+        )
+        ids = runs[f"{_file_name(prediction.model)}.{prediction.run_id}.json"]
+        empty = not prediction.patch.strip() and verdict.state != "error"
+        kinds = ["empty_patch"] if empty else ["error"] if verdict.state == "error" else ["completed", verdict.state]
+        for kind in ["submitted", *kinds] if prediction.instance_id else []:
+            ids[kind].append(prediction.instance_id)
+    write_jsonl(out / "verdicts.jsonl", lines)
+    for name, ids in runs.items():
+        kinds = ["submitted", "completed", "resolved", "unresolved", "empty_patch", "error"]
+        summary = {
+            "total_instances": len(tasks),
+            **{f"{kind}_instances": len(ids[kind]) for kind in kinds},
+            **{f"{kind}_ids": sorted(ids[kind]) for kind in kinds},
+            "incomplete_ids": sorted(tasks.keys() - ids["submitted"]),
+            "unstopped_instances": 0,
+            "unstopped_containers": [],
+            "unremoved_images": [],
+            "schema_version": 2,
+        }
+        write_json(out / name, summary)

@@ -1,0 +1,57 @@
+"""Runs a function over many items, with a bounded number in flight."""
+
+import multiprocessing
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_inherited: Callable[[Any], Any]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _call_inherited(item: Any) -> Any:
+    return _inherited(item)
+
+
+def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int, *, fork: bool = False) -> Iterator[R]:
+    """Like `map`, in threads. With `fork`, in processes where that is safe: on Linux, with no other thread alive."""
+    global _inherited
+    pool: ProcessPoolExecutor | ThreadPoolExecutor
+    if fork and workers > 1 and os.uname().sysname == "Linux" and threading.active_count() == 1:
+        _inherited, function = function, _call_inherited
+        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
+    else:
+        pool = ThreadPoolExecutor(workers)
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def by_size(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:
+    """Groups items in order. A group ends with the item that brings its size to `limit`."""
+    group: list[T] = []
+    total = 0
+    for item in items:
+        group.append(item)
+        total += size(item)
+        if total >= limit:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group

@@ -1,0 +1,179 @@
+"""The records that pass between stages."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+State = Literal["resolved", "unresolved", "error"]
+Outcomes = dict[str, list[str]]
+"""The status of each case, by the name under which the task lists it. Several cases can share a name."""
+
+
+def fingerprint(*parts: object) -> str:
+    """A hash of plain values that is the same on every machine."""
+    digest = hashlib.sha256()
+    for part in parts:
+        data = part if isinstance(part, bytes) else str(part).encode()
+        digest.update(len(data).to_bytes(8))
+        digest.update(data)
+    return digest.hexdigest()[:32]
+
+
+def upstream_repo(name: str) -> str:
+    """The lower-case `owner/name` in a repository name or task id of any source, or "" where there is none."""
+    name = name.strip().lower()
+    if "__" not in name:
+        return name if "/" in name else ""
+    found = re.fullmatch(r"(?:[\w.-]+/)?([\w.-]+?)__(.+?)(?:\.[0-9a-f]{8}(?:\..*)?|-\d+(?:_\d+)?)", name)
+    return f"{found[1]}/{found[2]}" if found else ""
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """An issue, and everything that is needed to tell whether a patch solves it."""
+
+    instance_id: str
+    repo: str
+    statement: str
+    image: str
+    command: str
+    parser: str
+    fail_to_pass: tuple[str, ...]
+    pass_to_pass: tuple[str, ...]
+    gold_patch: str
+    test_patch: str = ""
+    bug_patch: str = ""
+    """Makes the bug, where the image holds correct code."""
+    test_files: tuple[str, ...] = ()
+    hidden_files: tuple[str, ...] = ()
+    """Tests that are in the image, but that an agent must not see."""
+    workdir: str = "/testbed"
+    setup: str = ""
+    install: str = ""
+    base_commit: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: str
+    """`assistant` for what the agent did; `tool` or `user` for what it saw."""
+    content: str
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Trajectory:
+    """One attempt at a task, whatever scaffold made it. Only the first three fields can reach a prompt."""
+
+    task: str
+    messages: tuple[Message, ...]
+    patch: str | None = None
+    """None where the patch is unknown, which is not the same as empty."""
+    id: str = ""
+    instance_id: str = ""
+    repo: str = ""
+    source: str = ""
+    policy: str = ""
+    scaffold: str = ""
+    run: str = ""
+    finished: bool | None = None
+    exit_status: str = ""
+    held_out: bool = False
+    slot: str = ""
+    """For a live rollout: the task, the policy's fingerprint and the sample number."""
+    sampling: str = ""
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cost: float = 0.0
+    masked: int = 0
+    """How many secrets were masked."""
+    read_history: bool = False
+    """Whether the agent looked for commits beyond its own branch."""
+    content: str = ""
+    """A hash of the task id, the actions and the patch. Attempts that share it are duplicates."""
+    digest: str = ""
+    """A hash of the stored record."""
+    revision: int = 0
+    """Rises when a trajectory is imported again under another policy, source or split."""
+
+
+@dataclass(frozen=True, slots=True)
+class Control:
+    """What the gold patch and the unfixed code do in one image."""
+
+    key: str
+    basis: str
+    """A hash of the task, the grader's version and its options. With the image's digest, it makes the key."""
+    instance_id: str
+    image_digest: str
+    unusable: str = ""
+    install: bool = False
+    network: bool = False
+    warm: bool = False
+    """Whether the tests behave the same with their bytecode already compiled."""
+    seconds: float = 0.0
+    expected: Outcomes = field(default_factory=dict)
+    """What the gold patch gives for each listed test that counts."""
+    from_log: tuple[str, ...] = ()
+    """The tests among them that only the log reports."""
+    waived: dict[str, str] = field(default_factory=dict)
+    revision: int = 0
+    """Rises with each new image or version of the task."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """The result of testing one patch."""
+
+    state: State
+    reason: str
+    key: str = ""
+    instance_id: str = ""
+    image_digest: str = ""
+    applied: bool = False
+    outcomes: Outcomes = field(default_factory=dict)
+    failed: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What was dropped from the patch, skipped or applied loosely."""
+    flags: tuple[str, ...] = ()
+    """Signs that the patch tried to rig its tests. They never decide the state."""
+    seconds: float = 0.0
+    log: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """Whether a trajectory resolved its task, and who says so."""
+
+    trajectory_id: str
+    resolved: bool
+    grader: int = 0
+    """The version of our grader, or 0 for a published verdict."""
+    verdict_key: str = ""
+    basis: str = ""
+    revision: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Length:
+    digest: str
+    counter: str
+    """The fingerprint of the renderer and the tokenizer."""
+    num_tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Incident:
+    """Work that was not done, and why. It is kept for `swerm status`, and never stops a retry."""
+
+    subject: str
+    stage: str
+    cause: str

@@ -1,0 +1,68 @@
+"""Task sets. Each file turns one set's rows into Tasks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from swerm.errors import UserError
+from swerm.files import Row, read_rows
+from swerm.hub import hub_id, stream_rows
+from swerm.records import Task
+from swerm.sources import gym, rebench, smith, verified
+from swerm.sources.rows import Refused
+
+# The first source that recognises a row reads it.
+SOURCES: list[tuple[Callable[[Row], bool], Callable[[Row], Task]]] = [
+    (rebench.recognises, rebench.to_task),
+    (smith.recognises, smith.to_task),
+    (verified.recognises, verified.to_task),
+    (gym.recognises, gym.to_task),
+]
+
+
+@dataclass
+class TaskSet:
+    tasks: dict[str, Task] = field(default_factory=dict)
+    refused: dict[str, str] = field(default_factory=dict)
+    """Why, by task id, or by position where a row has none."""
+
+
+def to_task(row: Row) -> Task:
+    for recognises, read in SOURCES:
+        if recognises(row):
+            try:
+                return read(row)
+            except KeyError as error:
+                raise Refused(f"the row has no {error}") from None
+            except (TypeError, AttributeError, ValueError) as error:
+                raise Refused(f"a field has the wrong type ({error})") from None
+    raise Refused("no known source has this repository: give the row a `docker_image` and an `install_config`")
+
+
+def task_rows(location: str) -> Iterator[Row | UserError]:
+    if name := hub_id(location):
+        # SWE-rebench's `filtered` split holds the rows that have images.
+        return stream_rows(name, "filtered" if name["repo"].lower() == "nebius/swe-rebench" else None)
+    path = Path(location)
+    files = sorted(p for p in path.rglob("*") if {".parquet", ".jsonl"} & set(p.suffixes)) if path.is_dir() else [path]
+    return (row for file in files for row in read_rows(file))
+
+
+def load_tasks(location: str, keep: Callable[[str], bool] = lambda _: True) -> TaskSet:
+    """Reads a file, a folder or a Hub data set. A bad row is refused, and the others are read."""
+    found = TaskSet()
+    number = 0
+    for number, row in enumerate(task_rows(location), 1):
+        if isinstance(row, UserError) or not row.get("instance_id"):
+            found.refused[f"row {number}"] = str(row) if isinstance(row, UserError) else "the row has no instance_id"
+        elif keep(name := str(row["instance_id"]).strip()):
+            try:
+                task = to_task(row)
+                if found.tasks.setdefault(name, task) != task:
+                    raise Refused("two different rows have this id")
+            except Refused as reason:
+                found.refused[name] = str(reason)
+    found.tasks = {name: task for name, task in found.tasks.items() if name not in found.refused}
+    if number == sum(name.startswith("row ") for name in found.refused):
+        raise UserError(f"{location} holds no task: {next(iter(found.refused.values()), 'it is empty')}.")
+    return found

@@ -1,0 +1,209 @@
+"""The store: one table for each kind of record, as immutable Parquet parts on a disk or S3."""
+
+import json
+import uuid
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
+
+import msgspec
+import pyarrow as pa
+import pyarrow.fs
+import pyarrow.parquet as pq
+
+from swerm.errors import UserError
+from swerm.files import write_whole
+from swerm.hub import hub_id, local_folder
+from swerm.parallel import by_size, cores, ordered_map
+from swerm.records import Control, Incident, Label, Length, Trajectory, Verdict
+
+if TYPE_CHECKING:
+    import polars as pl
+
+FORMAT = 1
+MARKER = "swerm-store.json"
+TABLES: dict[type, str] = {
+    Trajectory: "trajectories",
+    Label: "labels",
+    Verdict: "verdicts",
+    Control: "controls",
+    Length: "lengths",
+    Incident: "incidents",
+}
+ROW_GROUP_BYTES = 8 << 20
+PART_BYTES = 64 << 20
+_PLAIN = {bool: pa.bool_(), bool | None: pa.bool_(), int: pa.int64(), float: pa.float64()}
+_TEXT = (str, str | None, get_type_hints(Verdict)["state"])
+
+R = TypeVar("R")
+
+
+@cache
+def schema(kind: type) -> pa.Schema:
+    return pa.schema([(name, _PLAIN.get(hint, pa.large_string())) for name, hint in get_type_hints(kind).items()])
+
+
+@cache
+def _json_columns(kind: type) -> dict[str, msgspec.json.Decoder[Any]]:
+    """Nested fields are stored as JSON text, which cannot overflow Arrow's 32-bit offsets."""
+    hints = get_type_hints(kind).items()
+    return {name: msgspec.json.Decoder(hint) for name, hint in hints if hint not in _PLAIN and hint not in _TEXT}
+
+
+def to_table(kind: type, records: Sequence[Any]) -> pa.Table:
+    columns = {name: [getattr(record, name) for record in records] for name in schema(kind).names}
+    for name in _json_columns(kind):
+        columns[name] = [msgspec.json.encode(value) for value in columns[name]]
+    return pa.table(columns, schema(kind))
+
+
+def from_row(kind: type[R], row: dict[str, Any]) -> R:
+    nested = _json_columns(kind)
+    return kind(**{name: nested[name].decode(v) if name in nested else v for name, v in row.items() if v is not None})
+
+
+class Store:
+    """A folder, an `s3://` address, or the Hub id of a published pool, which is read-only."""
+
+    def __init__(self, location: str | Path, *, create: bool = False) -> None:
+        self.location = location = str(location)
+        self.read_only = False
+        if "://" in location:
+            self._fs, self._root = pyarrow.fs.FileSystem.from_uri(location)
+        else:
+            folder = Path(location)
+            if not create and hub_id(location) and not folder.parent.exists():
+                folder = local_folder(location, ["pool/*"], "dataset")
+            if (folder / "pool" / MARKER).exists():
+                folder, self.read_only = folder / "pool", True
+            self._fs, self._root = pyarrow.fs.LocalFileSystem(), str(folder.resolve())
+        if create and self.read_only:
+            raise UserError(f"{location} is a published pool, which is read-only. Name a store of your own.")
+        self._check_format(create)
+
+    def _check_format(self, create: bool) -> None:
+        marker = f"{self._root}/{MARKER}"
+        if self._fs.get_file_info(marker).type == pyarrow.fs.FileType.NotFound:
+            if not create:
+                raise UserError(f"There is no store at {self.location}. Make one with `swerm import` or `swerm run`.")
+            self._write(marker, json.dumps({"format": FORMAT}).encode())
+        with self._fs.open_input_stream(marker) as stream:
+            version = json.loads(stream.read())["format"]
+        if version > FORMAT:
+            raise UserError(f"{self.location} has format {version}, and this swerm reads {FORMAT}. Upgrade swerm.")
+
+    def _write(self, path: str, data: bytes | pa.Buffer) -> None:
+        if self._fs.type_name == "local":
+            write_whole(Path(path), data)
+        else:  # An object appears only when its upload is complete.
+            with self._fs.open_output_stream(path) as stream:
+                stream.write(data)
+
+    def _parts(self, kind: type) -> list[pyarrow.fs.FileInfo]:
+        found = self._fs.get_file_info(pyarrow.fs.FileSelector(f"{self._root}/{TABLES[kind]}", allow_not_found=True))
+        return [part for part in found if part.extension == "parquet"]
+
+    def _add_part(self, kind: type, table: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        rows = max(1, len(table) * ROW_GROUP_BYTES // max(table.nbytes, 1))
+        pq.write_table(table, sink, rows, compression="zstd", use_dictionary=False, write_statistics=False)
+        self._write(f"{self._root}/{TABLES[kind]}/{uuid.uuid4().hex}.parquet", sink.getvalue())
+
+    def add(self, records: Sequence[Any]) -> None:
+        """Saves records of one kind as one part."""
+        if records:
+            self._add_part(type(records[0]), to_table(type(records[0]), records))
+
+    def _read(self, kind: type, path: str, columns: Sequence[str], group: int | None = None) -> pa.Table:
+        try:
+            with pq.ParquetFile(path, filesystem=self._fs) as part:
+                groups = range(part.num_row_groups) if group is None else [group]
+                table = part.read_row_groups(groups, list(columns), use_threads=False)
+        except pa.ArrowInvalid as error:
+            raise UserError(
+                f"{path} is damaged ({error}). Restore it from a backup, or move it out of the store: "
+                "the next run then does its work again."
+            ) from None
+        fields = [schema(kind).field(name) for name in columns]
+        arrays = [table[f.name] if f.name in table.column_names else pa.nulls(len(table), f.type) for f in fields]
+        return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+
+    def _read_all(self, kind: type, columns: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
+        """Every part, once. If one vanishes, it was merged into a part that a new listing shows."""
+
+        def attempt(path: str) -> tuple[str, pa.Table | None]:
+            try:
+                return path, self._read(kind, path, columns)
+            except FileNotFoundError:
+                return path, None
+
+        seen: set[str] = set()
+        while paths := [part.path for part in self._parts(kind) if part.path not in seen]:
+            seen.update(paths)
+            yield from ((path, table) for path, table in ordered_map(attempt, paths, cores()) if table is not None)
+
+    def columns(self, kind: type, *names: str) -> "pl.DataFrame":
+        """Narrow columns of every row, duplicates included."""
+        import polars as pl
+
+        empty = pa.Table.from_batches([], pa.schema([schema(kind).field(name) for name in names]))
+        return pl.DataFrame(pa.concat_tables([empty, *(table for _, table in self._read_all(kind, names))]))
+
+    def _rows_in(
+        self, kind: type, path: str, stored: list[str], wanted: set[str], columns: Sequence[str] | None
+    ) -> Iterator[dict[str, Any]]:
+        """Reads the row groups of one part that hold a wanted key, and takes the keys found out of `wanted`."""
+        metadata, end = pq.read_metadata(path, filesystem=self._fs), 0
+        for group in range(metadata.num_row_groups):
+            start, end = end, end + metadata.row_group(group).num_rows
+            if hits := {key: at for at, key in enumerate(stored[start:end]) if key in wanted}:
+                table = self._read(kind, path, columns or schema(kind).names, group)
+                wanted -= hits.keys()
+                yield from (table.slice(at, 1).to_pylist()[0] for at in hits.values())
+
+    def rows(
+        self, kind: type, column: str, values: Collection[str], columns: Sequence[str] | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """Streams one stored row for each of `values`."""
+        wanted = set(values)
+        for path, keys in self._read_all(kind, [column]) if wanted else ():
+            if not wanted.isdisjoint(stored := keys[column].to_pylist()):
+                with suppress(FileNotFoundError):
+                    yield from self._rows_in(kind, path, stored, wanted, columns)
+
+    def lookup(self, kind: type[R], column: str) -> Callable[[str], R | None]:
+        """Finds the records that are stored now, one at a time, without listing the store again for each."""
+        places: dict[str, tuple[str, list[str]]] = {}
+        for path, keys in self._read_all(kind, [column]):
+            stored = keys[column].to_pylist()
+            places |= dict.fromkeys(stored, (path, stored))
+
+        def get(key: str) -> R | None:
+            if key not in places:
+                return None
+            try:
+                return from_row(kind, next(self._rows_in(kind, *places[key], {key}, None)))
+            except FileNotFoundError:
+                return next(self.find(kind, column, [key]), None)
+
+        return get
+
+    def find(self, kind: type[R], column: str, values: Collection[str]) -> Iterator[R]:
+        return (from_row(kind, row) for row in self.rows(kind, column, values))
+
+    def compact(self, min_parts: int = 64) -> None:
+        """Merges small parts. The merged part is written first, so readers and writers may go on meanwhile."""
+        for kind in TABLES:
+            small = [part for part in self._parts(kind) if part.size < 1 << 20]
+            if len(small) < min_parts:
+                continue
+            for parts in by_size(small, lambda part: part.size, PART_BYTES // 8):
+                try:
+                    tables = [self._read(kind, part.path, schema(kind).names) for part in parts]
+                    self._add_part(kind, pa.concat_tables(tables))
+                    for part in parts:
+                        self._fs.delete_file(part.path)
+                except FileNotFoundError:  # Another process is merging the same parts.
+                    continue
