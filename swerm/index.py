@@ -16,11 +16,11 @@ def trajectories(store: Store, *columns: str) -> pl.DataFrame:
 
 
 def labels(store: Store) -> pl.DataFrame:
-    """Ours outranks a published label, and the newest grader wins. Publishers who disagree give unresolved."""
+    """Ours outranks a published label, and the newest grader wins."""
     frame = store.columns(Label, "trajectory_id", "resolved", "grader", "verdict_key", "basis", "revision")
     frame = frame.rename({"trajectory_id": "id", "revision": "label_revision"})
-    published = frame.filter(pl.col("grader") == 0).group_by("id").agg(published=pl.col("resolved").all())
     ranked = frame.sort(["grader", "label_revision", "resolved", "verdict_key"], descending=[True, True, False, False])
+    published = ranked.filter(pl.col("grader") == 0).unique("id", keep="first").select("id", published="resolved")
     return ranked.unique("id", keep="first").join(published, "id", "left")
 
 

@@ -37,14 +37,15 @@ def _path_or_name(value: str, info: ValidationInfo) -> str:
     return value if (hub_id(value) or value.endswith("k_base")) and not Path(path).exists() else path
 
 
-LocalPath = Annotated[str, AfterValidator(_beside_recipe), Field(validate_default=True)]
+LocalPath = Annotated[str, AfterValidator(_beside_recipe)]
 PathOrHubId = Annotated[str, AfterValidator(_path_or_name)]
+_EMPTY_TABLE: Any = {}
 Split = Literal["train", "test"]
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, validate_default=True)
 
 
 class Source(Section):
@@ -141,11 +142,18 @@ class Mix(Section):
     policy_weights: dict[str, NonNegativeFloat] = {}
     source_weights: dict[str, NonNegativeFloat] = {}
     drop_unsolved_tasks: bool = True
-    validation_share: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    split_by: Literal["repo", "task"] = "repo"
+    validation_share: Annotated[float, Field(ge=0, lt=1)] | None = None
     validation_repos: tuple[str, ...] = ()
     exclude: tuple[PathOrHubId, ...] = ()
     exclude_by: Literal["task", "repo"] = "task"
     pool: bool = False
+
+    @model_validator(mode="after")
+    def _can_be_balanced(self) -> Self:
+        if self.balance_within == "task" and (self.policy_weights or self.source_weights):
+            raise ValueError('weights cannot be kept together with balance_within = "task": drop one of them')
+        return self
 
 
 class Ablate(Section):
@@ -198,10 +206,10 @@ class Recipe(Section):
     sources: tuple[Source, ...] = ()
     policies: tuple[Policy, ...] = ()
     imports: tuple[Import, ...] = ()
-    collect: Collect = Collect()
-    sandbox: Sandboxes = Sandboxes()
-    label: Labelling = Labelling()
-    mix: Mix = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    collect: Collect = _EMPTY_TABLE
+    sandbox: Sandboxes = _EMPTY_TABLE
+    label: Labelling = _EMPTY_TABLE
+    mix: Mix = _EMPTY_TABLE
     ablate: Ablate | None = None
     publish: Publish | None = None
     train: Train | None = None

@@ -144,12 +144,16 @@ class Store:
             seen.update(paths)
             yield from ((path, table) for path, table in ordered_map(attempt, paths, cores()) if table is not None)
 
+    def scan(self, kind: type, *names: str) -> Iterator[pa.Table]:
+        """Narrow columns, a part at a time."""
+        return (table for _, table in self._read_all(kind, names))
+
     def columns(self, kind: type, *names: str) -> "pl.DataFrame":
         """Narrow columns of every row, duplicates included."""
         import polars as pl
 
         empty = pa.Table.from_batches([], pa.schema([schema(kind).field(name) for name in names]))
-        return pl.DataFrame(pa.concat_tables([empty, *(table for _, table in self._read_all(kind, names))]))
+        return pl.DataFrame(pa.concat_tables([empty, *self.scan(kind, *names)]))
 
     def _rows_in(
         self, kind: type, path: str, stored: list[str], wanted: set[str], columns: Sequence[str] | None

@@ -19,27 +19,13 @@ from urllib3.exceptions import HTTPError
 
 from swerm.errors import Outage, UserError
 from swerm.recipe import Sandboxes
-from swerm.sandboxes.base import Result, Sandbox, bounded
+from swerm.sandboxes.base import Sandbox
 from swerm.sandboxes.images import Images
+from swerm.sandboxes.shell import FAILURES, SCRATCH, Shell, as_outage
 
 OWNER = "swerm.owner"
-SCRATCH = "/tmp/.swerm"
-LIFETIME_SECONDS = 24 * 3600
-# A container with its network disabled has a loopback device, but no name for it.
-_PRELUDE = """exec 2>&1
-[ -s /etc/hosts ] || printf '127.0.0.1 localhost %s\\n::1 localhost ip6-localhost\\n' "$HOSTNAME" >/etc/hosts
-"""
-_FAILURES = (DockerException, OSError, HTTPError)
 
 T = TypeVar("T")
-
-
-@contextmanager
-def _as_outage() -> Iterator[None]:
-    try:
-        yield
-    except _FAILURES as error:
-        raise Outage(f"engine: {getattr(error, 'explanation', None) or error}") from error
 
 
 def _machine() -> str:
@@ -66,41 +52,41 @@ class DockerEngine:
         self._live: set[str] = set()
         self._starting = 0
         self._changed = threading.Condition()
-        self.closed = threading.Event()
+        self._closed = threading.Event()
         try:
-            self.api = docker.from_env(timeout=120, max_pool_size=2 * workers + 8).api
-            leftovers = self.api.containers(all=True, filters={"label": OWNER})
-        except _FAILURES as error:
+            self._api = docker.from_env(timeout=120, max_pool_size=2 * workers + 8).api
+            leftovers = self._api.containers(all=True, filters={"label": OWNER})
+        except FAILURES as error:
             raise UserError(
                 f"No Docker engine answers at {os.environ.get('DOCKER_HOST', 'the default socket')} "
                 f"({type(error.__context__ or error).__name__}). Start Docker, or point DOCKER_HOST at an engine."
             ) from None
-        self._images = Images(self.api, settings, self.closed)
+        self._images = Images(self._api, settings, self._closed)
         self._remover = ThreadPoolExecutor(8)
         for container in leftovers:
             if _is_dead(container["Labels"][OWNER]):
                 self._remove(container["Id"])
 
-    def retrying(self, call: Callable[[], T]) -> T:
+    def _retrying(self, call: Callable[[], T]) -> T:
         """For calls that are safe to repeat while the engine is busy or restarting."""
 
         def passing(error: BaseException) -> bool:
             refused = isinstance(error, APIError) and error.is_client_error()
-            return isinstance(error, _FAILURES) and not refused and not self.closed.is_set()
+            return isinstance(error, FAILURES) and not refused and not self._closed.is_set()
 
         policy = Retrying(
             retry=retry_if_exception(passing), stop=stop_after_attempt(3), wait=wait_exponential(0.25), reraise=True
         )
-        with _as_outage():
+        with as_outage():
             return policy(call)
 
     def on_disk(self, image: str) -> str | None:
-        return self.retrying(lambda: self._images.on_disk(image))
+        return self._retrying(lambda: self._images.on_disk(image))
 
     @contextmanager
     def lease(self, image: str) -> Iterator[str]:
         with ExitStack() as stack:
-            yield self.retrying(lambda: stack.enter_context(self._images.lease(image)))
+            yield self._retrying(lambda: stack.enter_context(self._images.lease(image)))
 
     def pull_ahead(self, image: str) -> None:
         def pull() -> None:
@@ -111,26 +97,34 @@ class DockerEngine:
 
     @contextmanager
     def start(self, digest: str, workdir: str, network: bool) -> Iterator[Sandbox]:
-        name = self.retrying(partial(self._create, digest, workdir, network))
+        name, shell = self._retrying(partial(self._create, digest, workdir, network))
+
+        def end() -> None:
+            self._remove(name)
+            shell.close()
+
         try:
-            yield _Container(self, name)
+            yield shell
         finally:
             with self._changed:
-                if not self.closed.is_set():
-                    self._remover.submit(self._remove, name)
+                if self._closed.is_set():
+                    shell.close()
+                else:
+                    self._remover.submit(end)
 
-    def _create(self, digest: str, workdir: str, network: bool) -> str:
+    def _create(self, digest: str, workdir: str, network: bool) -> tuple[str, Shell]:
         name, memory = f"swerm-{uuid.uuid4().hex}", int(self._settings.memory_gb * 2**30)
         with self._changed:
-            if self.closed.is_set():
+            if self._closed.is_set():
                 raise Outage("the run was stopped")
             self._live.add(name)
             self._starting += 1
         try:
-            self.api.create_container(
+            self._api.create_container(
                 digest,
                 name=name,
-                entrypoint=["sleep", str(LIFETIME_SECONDS)],
+                entrypoint=["bash"],
+                stdin_open=True,  # If we are killed, its input ends, so it exits and the engine removes it.
                 user="0",
                 working_dir=workdir,
                 environment={"SWERM_IO": SCRATCH},
@@ -138,79 +132,44 @@ class DockerEngine:
                 stop_timeout=0,
                 network_disabled=not network,  # Skips the engine's network set-up, which is half of a start.
                 use_config_proxy=False,  # A proxy's address can hold a password.
-                host_config=self.api.create_host_config(
+                host_config=self._api.create_host_config(
                     network_mode="default" if network else "none",
                     mem_limit=memory,
                     memswap_limit=memory,
                     pids_limit=self._settings.processes,
                     security_opt=["no-new-privileges"],
+                    log_config={"type": "none"},
+                    auto_remove=True,
                 ),
             )
-            self.api.start(name)
+            connection = self._api.attach_socket(name, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
+            self._api.start(name)
         finally:
             with self._changed:
                 self._starting -= 1
                 self._changed.notify_all()
-        return name
+        return name, Shell(connection, partial(self._force_remove, name))
+
+    def _force_remove(self, name: str) -> None:
+        with suppress(NotFound):
+            try:
+                self._api.remove_container(name, v=True, force=True)
+            except APIError as error:
+                if error.status_code != 409:  # The engine is removing it already.
+                    raise
+                self._api.wait(name, timeout=30, condition="removed")
+        self._live.discard(name)
 
     def _remove(self, name: str) -> None:
-        with suppress(*_FAILURES):  # What a stopped engine cannot remove now, the next run does.
-            with suppress(NotFound):
-                self.api.remove_container(name, v=True, force=True)
-            self._live.discard(name)
+        with suppress(*FAILURES):  # What a stopped engine cannot remove now, the next run does.
+            self._force_remove(name)
 
     def close(self) -> None:
         with self._changed:
-            self.closed.set()
+            self._closed.set()
             self._changed.wait_for(lambda: self._starting == 0, timeout=10)
         for name in list(self._live):
             self._remover.submit(self._remove, name)
         self._remover.shutdown()
-        with suppress(*_FAILURES):
+        with suppress(*FAILURES):
             self._images.evict()
-
-
-class _Container:
-    def __init__(self, engine: DockerEngine, name: str) -> None:
-        self._engine, self._name = engine, name
-
-    def put(self, files: Mapping[str, bytes]) -> None:
-        archive = io.BytesIO()
-        with tarfile.open(fileobj=archive, mode="w") as tar:
-            for name, data in files.items():
-                entry = tarfile.TarInfo(f"{SCRATCH}/{name}".lstrip("/"))
-                entry.size = len(data)
-                tar.addfile(entry, io.BytesIO(data))
-        self._engine.retrying(lambda: self._engine.api.put_archive(self._name, "/", archive.getvalue()))
-
-    def run(self, script: str, seconds: float) -> Result:
-        api = self._engine.api
-        execution = self._engine.retrying(lambda: api.exec_create(self._name, ["bash", "-c", _PRELUDE + script]))
-        late = threading.Event()
-        with _as_outage():
-            stream = api.exec_start(execution, stream=True)
-
-            def give_up() -> None:
-                # An exec has no timeout and cannot be stopped. It ends with its container.
-                late.set()
-                with suppress(*_FAILURES):
-                    api.kill(self._name)
-                with suppress(*_FAILURES):
-                    stream.close()
-
-            deadline = threading.Timer(seconds, give_up)
-            deadline.daemon = True
-            deadline.start()
-            try:
-                output = bounded(stream)
-            finally:
-                deadline.cancel()
-                stream._response.close()  # The SDK leaves the socket open.
-            # After a deadline too: an engine that does not answer is an outage, not a slow test.
-            code = api.exec_inspect(execution)["ExitCode"]
-            if late.is_set():
-                return Result(output, None)
-            killed = code is None or (code > 125 and not api.inspect_container(self._name)["State"]["Running"])
-        if killed or self._engine.closed.is_set():
-            raise Outage("engine: the container was stopped from outside")
-        return Result(output, code)

@@ -66,3 +66,13 @@ def load_tasks(location: str, keep: Callable[[str], bool] = lambda _: True) -> T
     if number == sum(name.startswith("row ") for name in found.refused):
         raise UserError(f"{location} holds no task: {next(iter(found.refused.values()), 'it is empty')}.")
     return found
+
+
+def task_ids(location: str) -> set[str]:
+    """The ids alone, which any benchmark's rows have."""
+    names = set()
+    for row in task_rows(location):
+        if isinstance(row, UserError) or not row.get("instance_id"):
+            raise row if isinstance(row, UserError) else UserError(f"A row of {location} has no instance_id.")
+        names.add(str(row["instance_id"]).strip())
+    return names

@@ -1,0 +1,3 @@
+from swerm.cli import main
+
+main()

@@ -1,0 +1,41 @@
+"""The command line. Commands import what they need when they run, so that help is instant."""
+
+import os
+import signal
+import sys
+
+from cyclopts import App, Parameter
+
+import swerm
+from swerm.cli import data, models, operations
+from swerm.console import warn
+from swerm.errors import Outage, UserError
+
+app = App(
+    name="swerm",
+    help="Build a reward model for coding agents: collect, label, mix, publish, train, evaluate.",
+    version=swerm.__version__,
+    help_format="plaintext",
+    result_action="return_value",
+    default_parameter=Parameter(negative_iterable=()),
+)
+for _command in (
+    *(operations.example, operations.run, operations.schedule),
+    *(data.collect, data.import_, data.label, data.grade, data.build, data.ablate, data.push),
+    *(models.train, models.score, models.rerank, models.evaluate),
+    *(operations.status, operations.show, operations.doctor),
+):
+    app.command(_command, name=_command.__name__.rstrip("_"), sort_key=len(list(app)))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(1 if app() else 0)
+    except (UserError, Outage) as error:
+        warn(f"Error: {error}")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        warn(f"Error: {error}. Mend that and run the command again: finished work is kept.")
+    sys.exit(1)

@@ -1,0 +1,122 @@
+"""The commands that train, use and judge a reward model."""
+
+from pathlib import Path
+from typing import Literal
+
+Server = Literal["vllm", "sglang"]
+
+
+def train(
+    recipe: Path | None = None,
+    *,
+    data: str | None = None,
+    model: str | None = None,
+    out: str | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    max_steps: int | None = None,
+    lora_rank: int | None = None,
+    merge_lora: bool | None = None,
+    context_parallel: int | None = None,
+) -> None:
+    """Fine-tune a model on the YES or NO token. A run that was stopped resumes.
+
+    Args:
+        data: A built folder, or a Hub data set as owner/name[:config][@revision].
+        model: The Hub id or folder of a causal language model.
+        lora_rank: Train LoRA adapters of this rank, not the whole model.
+        merge_lora: Save a whole model, not the adapters.
+        context_parallel: How many processes share each row.
+    """
+    from swerm.pipeline import train
+    from swerm.recipe import Recipe, Train, load_recipe, with_flags
+
+    base = load_recipe(recipe) if recipe else Recipe()
+    settings = with_flags(
+        base.train or Train(),
+        model=model,
+        out=out,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        max_steps=max_steps,
+        lora_rank=lora_rank,
+        merge_lora=merge_lora,
+        context_parallel=context_parallel,
+    )
+    train.train(settings, data or str(Path(base.mix.out, base.mix.name)), base.seed)
+
+
+def score(
+    path: str,
+    /,
+    *more_paths: str,
+    model: str,
+    out: Path = Path("scores.jsonl"),
+    endpoint: str | None = None,
+    server: Server = "vllm",
+    max_tokens: int | None = None,
+    template: Path | None = None,
+    concurrency: int = 16,
+) -> bool:
+    """Score trajectories. A second run scores only what is missing.
+
+    Args:
+        path: A store, or anything that swerm import takes.
+        model: A trained reward model, or any instruction model: a Hub id or a folder.
+        endpoint: The address of a server that runs the model. Its key is read from SWERM_API_KEY.
+        max_tokens: Shorten prompts to this length. Default: the model's window.
+        template: A Jinja file with another verifier's prompt.
+    """
+    from swerm.pipeline.score import score_paths
+    from swerm.scoring.reward_model import RewardModel
+
+    verifier = RewardModel.load(
+        model, endpoint, server=server, max_tokens=max_tokens, template=template, concurrency=concurrency
+    )
+    return score_paths([path, *more_paths], verifier, out) > 0
+
+
+def rerank(
+    scores: Path,
+    *,
+    out: Path = Path("predictions.jsonl"),
+    method: Literal["score", "hybrid", "vote"] = "score",
+    tasks: str | None = None,
+    test_command: str | None = None,
+    workers: int | None = None,
+    sandbox: Literal["docker", "local"] = "docker",
+) -> None:
+    """Write each task's best patch as a predictions file that the official harness takes.
+
+    Args:
+        scores: The output of swerm score.
+        method: The top score; DeepSWE's hybrid (tests choose in the top half); or Agentless's (tests, then a vote).
+        tasks: Task rows, which give the images that the test command runs in.
+        test_command: A shell command that exits with 0 for a good patch. Hidden tests never take part.
+    """
+    from swerm.pipeline.rerank import rerank
+    from swerm.recipe import Labelling, Sandboxes, with_flags
+
+    rerank(scores, out, method, tasks, test_command, Sandboxes(kind=sandbox), with_flags(Labelling(), workers=workers))
+
+
+def evaluate(
+    scores: Path,
+    /,
+    *more_scores: Path,
+    json: bool = False,
+    report: Path | None = None,
+    column: str = "score",
+    benchmark_size: int | None = None,
+) -> None:
+    """Judge a verifier by RM@k, AUC and ECE. Further files are compared with the first.
+
+    Args:
+        scores: Parquet, JSONL or CSV with instance_id, resolved and score.
+        report: Also write one self-contained HTML page.
+        column: The column of scores, such as raw_score.
+        benchmark_size: Also give rates over this many tasks, with the unjudged ones as failures.
+    """
+    from swerm.pipeline.evaluate import evaluate
+
+    evaluate([scores, *more_scores], column, benchmark_size, report, json)

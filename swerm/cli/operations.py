@@ -1,0 +1,75 @@
+"""The commands that run the whole pipeline, and those that show where it stands."""
+
+from pathlib import Path
+
+
+def example(folder: Path) -> None:
+    """Write a small recipe and its inputs, which run offline with no Docker and no key."""
+    from swerm.example import write_example
+
+    write_example(folder)
+
+
+def run(recipe: Path, *, dry_run: bool = False) -> None:
+    """Run every stage that the recipe describes, as one Prefect flow. A second run does only what is missing.
+
+    Args:
+        dry_run: Show the rollouts, images and cost that are left, and run nothing.
+    """
+    from swerm.cli.data import collect
+    from swerm.pipeline.doctor import preflight
+    from swerm.recipe import load_recipe
+
+    if dry_run:
+        collect(recipe, dry_run=True)
+        return
+    preflight(load_recipe(recipe))
+    from swerm.flows.launch import run_once
+
+    run_once(recipe)
+
+
+def schedule(recipe: Path, *, cron: str, timezone: str = "UTC", work_pool: str | None = None, train: bool = False) -> None:
+    """Run a recipe on a schedule of the Prefect server at PREFECT_API_URL.
+
+    Args:
+        cron: When to run, such as "0 2 * * *".
+        work_pool: Deploy to this work pool and return. Default: serve the runs from this process.
+        train: Also train in each run.
+    """
+    from swerm.pipeline.doctor import preflight
+    from swerm.recipe import load_recipe
+
+    loaded = load_recipe(recipe)
+    if work_pool is None:
+        preflight(loaded, train=train)
+    from swerm.flows.launch import schedule
+
+    schedule(recipe, cron, timezone, work_pool, train)
+
+
+def status(recipe: Path | None = None, *, store: str | None = None, json: bool = False) -> None:
+    """Show what a store holds. With a recipe, also what is left to do."""
+    from swerm.pipeline.status import show_status
+
+    show_status(recipe, store, json)
+
+
+def show(id: str, *, store: str = "store", prompt: bool = False) -> None:
+    """Show one trajectory with its verdict and test log.
+
+    Args:
+        id: A trajectory's id, the start of one, or a task's id.
+        prompt: Show the verifier's whole prompt instead.
+    """
+    from swerm.pipeline.show import show
+
+    show(id, store, prompt)
+
+
+def doctor(recipe: Path | None = None) -> bool:
+    """Check what a recipe needs: files, extras, the engine, the disk, endpoints, keys and the Hub."""
+    from swerm.pipeline.doctor import doctor
+    from swerm.recipe import load_recipe
+
+    return not doctor(load_recipe(recipe) if recipe else None)

@@ -1,0 +1,1 @@
+"""Where trajectories come from: live rollouts, and the files of other runs."""

@@ -1,0 +1,36 @@
+"""Plain chat exports, and the rows of SWE-Gym's verifier data, which are a judge's prompt and its answer."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from swerm.collectors.formats.draft import Draft, NoTrajectory
+from swerm.messages import conversation, decoded, from_items, label, text
+from swerm.files import Row
+from swerm.records import Message, Trajectory
+
+_JUDGED = re.compile(r"=== INTERACTION LOG ===(.*)=== END INTERACTION ===", re.S)
+
+
+def read_list(messages: list[Row], path: Path) -> Draft:
+    return read_row({"messages": messages}, path)
+
+
+def read_row(row: Row, path: Path) -> Draft:
+    items = decoded(row["messages"]) if "messages" in row else row["input"]
+    if not (isinstance(items, list) and items and isinstance(items[0], Mapping) and "role" in items[0]):
+        raise NoTrajectory("it holds no chat messages")
+    if len(items) <= 3 and (log := _JUDGED.search(text([item.get("content") for item in items[:2]]))):
+        issue = re.search(r"<(pr_description|issue_description)>(.*?)</\1>", log[1], re.S)
+        answer = re.search(r"<judgement>(YES|NO)", text(items[-1].get("content"))) if len(items) == 3 else None
+        steps = (Message("assistant", log[1].strip()),)
+        trajectory = Trajectory(issue[2].strip() if issue else log[1][:2000], steps, scaffold="openhands")
+        return Draft(trajectory, label(row.get("resolved", answer and answer[1] == "YES")))
+    trajectory = conversation(
+        from_items(items),
+        instance_id=row.get("instance_id"),
+        patch=row.get("model_patch"),
+        policy=row.get("model") or row.get("model_name_or_path"),
+        scaffold="chat",
+    )
+    return Draft(trajectory, label(row.get("resolved")), trajectory.policy)

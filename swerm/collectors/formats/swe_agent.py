@@ -1,0 +1,28 @@
+"""SWE-agent's `.traj`, versions 0.x and 1.x."""
+
+from pathlib import Path
+
+from swerm.collectors.formats.draft import Draft
+from swerm.messages import conversation, decoded, dig, from_items, text
+from swerm.files import Row, last_item
+from swerm.records import Message
+
+
+def read(row: Row, path: Path) -> Draft:
+    info, stats = row["info"], row["info"].get("model_stats") or {}
+    messages = list(from_items(item for item in row["history"] if not item.get("is_demo")))
+    if messages and messages[-1].role == "assistant" and (step := last_item(row, "trajectory")):
+        messages.append(Message("user", text(step.get("observation"))))
+    trajectory = conversation(
+        messages,
+        instance_id=None if row.get("environment") == "swe_main" or ".traj" in path.name else row.get("environment"),
+        patch=info.get("submission") or "",
+        scaffold="swe-agent",
+        policy=dig(decoded(row.get("replay_config")), "agent", "model", "name"),
+        finished=info.get("exit_status") == "submitted",
+        exit_status=info.get("exit_status"),
+        prompt_tokens=stats.get("tokens_sent"),
+        completion_tokens=stats.get("tokens_received"),
+        cost=stats.get("instance_cost"),
+    )
+    return Draft(trajectory, attempt=str(sorted(stats.items())))

@@ -1,0 +1,1 @@
+"""Split, filter, balance and ablate, on the narrow columns of the store."""

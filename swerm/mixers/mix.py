@@ -1,0 +1,82 @@
+"""From a store to a manifest: a pure function of the store's contents, the recipe and the seed."""
+
+import hashlib
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import polars as pl
+
+from swerm import index, prompt
+from swerm.errors import UserError
+from swerm.manifest import Manifest, Pin
+from swerm.mixers import balance, splits
+from swerm.mixers.filters import filter_training
+from swerm.mixers.lengths import with_lengths
+from swerm.recipe import Mix, Recipe
+from swerm.store import Store
+from swerm.tokens import Tokenizer
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """What every mix of one store starts from."""
+
+    tokenizer: Tokenizer
+    seed: int
+    train: pl.DataFrame
+    held_out: pl.DataFrame
+    drops: dict[str, int]
+
+
+def split_store(store: Store, recipe: Recipe) -> tuple[pl.DataFrame, int, list[str]]:
+    """The labelled rows with their splits, the number without a label, and the groups to pin."""
+    everything = index.labelled(store, "instance_id", "repo", "source", "policy", "held_out", "content")
+    tested = [source.name for source in recipe.sources if source.split == "test"]
+    rows = everything.drop_nulls("resolved").with_columns(
+        task=pl.col("instance_id").str.to_lowercase(),
+        held_out=pl.col("held_out") | pl.col("source").is_in(tested),
+        origin=pl.when(pl.col("grader") > 0).then(pl.lit("swerm")).otherwise(pl.lit("published")),
+    )
+    if rows.is_empty():
+        raise UserError(
+            f"None of the {len(everything):,} trajectories in {store.location} has a label. "
+            "Import runs with their results files, or run `swerm label`."
+        )
+    rows, pinned = splits.assign(rows, recipe.mix)
+    return rows, len(everything) - len(rows), pinned
+
+
+def candidates(
+    rows: pl.DataFrame, unlabelled: int, store: Store, recipe: Recipe, benchmark: Collection[str], workers: int
+) -> Candidates:
+    tokenizer = Tokenizer(recipe.tokenizer)
+    counted = with_lengths(rows, store, tokenizer, workers).drop_nulls("num_tokens")
+    ranks = [hashlib.sha256(f"{recipe.seed} {identity}".encode()).hexdigest()[:16] for identity in counted["id"]]
+    counted = counted.with_columns(rank=pl.Series(ranks, dtype=pl.String))
+    train, drops = filter_training(counted, recipe.mix, index.unusable_tasks(store), benchmark)
+    drops = {"no label": unlabelled, "the tokenizer cannot count it": len(rows) - len(counted)} | drops
+    return Candidates(tokenizer, recipe.seed, train, counted.filter(pl.col("split") != "train"), drops)
+
+
+def make_manifest(pool: Candidates, mix: Mix) -> tuple[Manifest, pl.DataFrame]:
+    """The manifest, and its training rows."""
+    capped = balance.cap(pool.train, mix)
+    train = balance.balance(capped, mix).select(pool.train.columns)
+    drops = pool.drops | {"over the cap for a task": len(pool.train) - len(capped), "balance": len(capped) - len(train)}
+    # In the order of their ids, which are hashes: the rows are shuffled, and keep their order as the set grows.
+    rows = pl.concat([train, pool.held_out]).sort("id")
+    keys = ["split", "source", "policy", "resolved", "origin"]
+    pins = rows.select("split", "digest", "resolved", "num_tokens").partition_by("split", as_dict=True, include_key=False)
+    manifest = Manifest(
+        name=mix.name,
+        tokenizer=pool.tokenizer.name,
+        counter=pool.tokenizer.fingerprint,
+        renderer=prompt.VERSION,
+        max_tokens=mix.max_tokens,
+        seed=pool.seed,
+        settings=mix.model_dump(mode="json", exclude={"out", "name", "tokenizer", "pool"}, exclude_defaults=True),
+        drops={reason: count for reason, count in drops.items() if count},
+        counts=rows.group_by(keys).len("rows").sort(keys).to_dicts(),
+        splits={s: list(map(Pin._make, pins[s,].rows())) for s in ("train", "validation", "test") if (s,) in pins},
+    )
+    return manifest, train

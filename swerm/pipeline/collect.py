@@ -1,0 +1,76 @@
+"""The stage of live rollouts."""
+
+import polars as pl
+
+from swerm import index
+from swerm.console import say, table, warn
+from swerm.errors import UserError, require_extra
+from swerm.labelers.grader import Grader
+from swerm.pipeline.label import report
+from swerm.pipeline.plan import plan, rollouts_by_policy
+from swerm.pipeline.tasks import Selection
+from swerm.recipe import Recipe
+from swerm.sandboxes import open_engine
+from swerm.store import Store
+
+# For an estimate, until the store has rollouts of the policy: 40 steps whose context grows to 50,000 tokens.
+ASSUMED_TOKENS = (1_000_000, 10_000)
+
+
+def check_policies(recipe: Recipe) -> None:
+    require_extra("agent", "Rolling out")
+    from swerm.collectors import policy as policies
+
+    for policy in recipe.policies:
+        policies.check(policy)
+        if recipe.collect.budget_usd and policies.price(policy) is None:
+            raise UserError(
+                f"budget_usd needs the price of policy {policy.name}. Give it usd_per_million = [in, out], "
+                "or use budget_tokens."
+            )
+
+
+def dry_run(recipe: Recipe, selection: Selection) -> None:
+    require_extra("agent", "Estimating the cost")
+    from swerm.collectors.policy import price
+
+    store = Store(recipe.store, create=True)
+    unusable = index.unusable_tasks(store)
+    plans = [task_plan for task_plan in plan(recipe, selection, store) if task_plan.task.instance_id not in unusable]
+    stored = index.trajectories(store, "policy", "prompt_tokens", "completion_tokens").filter(pl.col("slot") != "")
+    means = stored.group_by("policy").agg(pl.col("prompt_tokens", "completion_tokens").mean())
+    measured = {name: tokens for name, *tokens in means.rows()}
+    counts, rows = rollouts_by_policy(plans), []
+    for policy in recipe.policies:
+        tokens_in, tokens_out = (counts[policy.name] * mean for mean in measured.get(policy.name, ASSUMED_TOKENS))
+        dollars = price(policy)
+        cost = f"${(dollars[0] * tokens_in + dollars[1] * tokens_out) / 1e6:,.2f}" if dollars else "no price"
+        basis = "its stored rollouts" if policy.name in measured else "an assumption"
+        rows.append((policy.name, counts[policy.name], int(tokens_in + tokens_out), cost, basis))
+    images = len({task_plan.task.image for task_plan in plans})
+    say(f"{counts.total():,} rollouts are left, on {len(plans):,} tasks in {images:,} images.")
+    table(["Policy", "Rollouts", "Tokens", "Cost, with no cache discount", "Estimated from"], rows)
+
+
+def collect(recipe: Recipe, selection: Selection) -> int:
+    """Returns the number of errors that another run could mend."""
+    store = Store(recipe.store, create=True)
+    if not (plans := plan(recipe, selection, store)):
+        say("Collect: nothing to do; every rollout is stored.")
+        return 0
+    check_policies(recipe)
+    from swerm.pipeline.collection import Collection
+
+    workers = recipe.label.workers + sum(policy.concurrency for policy in recipe.policies)
+    with open_engine(recipe.sandbox, workers) as engine:
+        collection = Collection(recipe, Grader(store, engine, recipe.label), plans)
+        collection.run()
+    store.compact()
+    outcomes = collection.outcomes
+    say(
+        f"Collect: {collection.rollouts:,} rollouts; {outcomes['resolved']:,} resolved, {outcomes['unresolved']:,} "
+        f"unresolved; {collection.tokens:,} tokens, ${collection.cost:,.2f}; {collection.masked} secrets masked."
+    )
+    for reason, count in collection.not_run.most_common(20):
+        warn(f"  {count:,} not run: {reason}")
+    return report(outcomes)

@@ -1,0 +1,1 @@
+"""Shards, the card, and the commit to the Hub."""

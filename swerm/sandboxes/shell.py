@@ -1,0 +1,104 @@
+"""Talks to the bash that is a container's first process.
+
+A command costs a millisecond this way, where an exec or an upload through the engine costs sixty. Nothing inside a
+container can kill its first process, so the end of the stream always means that the engine failed.
+"""
+
+import io
+import socket
+import tarfile
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from docker.errors import DockerException
+from docker.utils.socket import SocketError, frames_iter
+from urllib3.exceptions import HTTPError
+
+from swerm.errors import Outage
+from swerm.sandboxes.base import Result, bounded
+
+SCRATCH = "/tmp/.swerm"
+FAILURES = (DockerException, OSError, HTTPError, SocketError)
+# A container with its network disabled has a loopback device, but no name for it.
+_HOSTS = """[ -s /etc/hosts ] || printf '127.0.0.1 localhost %s\\n::1 localhost\\n' "$HOSTNAME" >/etc/hosts\n"""
+
+
+@contextmanager
+def as_outage() -> Iterator[None]:
+    try:
+        yield
+    except FAILURES as error:
+        raise Outage(f"engine: {getattr(error, 'explanation', None) or error}") from error
+
+
+class Shell:
+    def __init__(self, connection: Any, remove_container: Callable[[], None]) -> None:
+        self._connection, self._remove_container = connection, remove_container
+        self._socket = getattr(connection, "_sock", connection)  # The SDK wraps a plain socket for reading only.
+        self._frames = frames_iter(connection, tty=False)
+        self._late = False
+        self._socket.sendall(_HOSTS.encode())
+
+    def put(self, files: Mapping[str, bytes]) -> None:
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
+            for name, data in files.items():
+                entry = tarfile.TarInfo(name)
+                entry.size = len(data)
+                tar.addfile(entry, io.BytesIO(data))
+        # All of the input must be read, or the shell would take the rest for commands.
+        unpack = f"{{ mkdir -p {SCRATCH} && tar -xmf - -C {SCRATCH}; code=$?; cat >/dev/null; exit $code; }}"
+        result = self._exchange(f"head -c {archive.tell()} | {unpack}", archive.getvalue(), 300)
+        if result.code != 0:
+            raise Outage(f"engine: could not copy files into a container: {result.output[-200:].decode(errors='replace')}")
+
+    def run(self, script: str, seconds: float) -> Result:
+        data = script.replace("\0", "").encode(errors="replace")
+        return self._exchange(f'script=$(head -c {len(data)}); (eval "unset script; $script") </dev/null', data, seconds)
+
+    def _exchange(self, command: str, data: bytes, seconds: float) -> Result:
+        mark = uuid.uuid4().hex.encode()
+        codes: list[int] = []
+
+        def output() -> Iterator[bytes]:
+            held = b""
+            for _, chunk in self._frames:
+                before, found, after = (held + chunk).partition(mark)
+                if found and len(after) >= 3:
+                    codes.append(int(after[:3]))
+                    yield before
+                    return
+                held += chunk
+                yield held[:-40]
+                held = held[-40:]
+
+        deadline = threading.Timer(seconds, self._hang_up)
+        deadline.daemon = True
+        deadline.start()
+        with as_outage():
+            try:
+                self._socket.sendall(b"{ %s; } 2>&1; printf '%s%%03d' $?\n%s" % (command.encode(), mark, data))
+                received = bounded(output())
+            finally:
+                late, self._late = self._late, False
+                deadline.cancel()
+            if codes:
+                return Result(received, codes[0])
+            if not late:
+                raise Outage("engine: the container was stopped from outside")
+            self._remove_container()  # An engine that cannot do this is down, and the test was not slow.
+        return Result(received, None)
+
+    def _hang_up(self) -> None:
+        self._late = True
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        if response := getattr(self._connection, "_response", None):
+            response.close()
+        self._connection.close()
+        self._socket.close()
