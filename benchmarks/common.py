@@ -60,3 +60,23 @@ def verdict(checks):
     for text, met in checks.items():
         print(f"{'met   ' if met else 'MISSED'} {text}")
     sys.exit(not all(checks.values()))
+
+
+def real_runs():
+    """A folder with the ten real runs on software tasks, unpacked."""
+    from tests.testbed import DATA
+
+    folder = CACHE / "runs"
+    if not folder.exists():
+        (partial := CACHE / "runs.partial").mkdir(parents=True, exist_ok=True)
+        for archive in (DATA / "trajectories/runs").glob("*.tar.zst"):
+            if not archive.name.startswith("terminal"):
+                timed("tar", "-xf", archive, "-C", partial)
+        partial.rename(folder)
+    return folder
+
+
+def real_store():
+    if not (CACHE / "store/labels").exists():
+        timed(SWERM, "import", real_runs(), "--store", CACHE / "store")
+    return CACHE / "store"

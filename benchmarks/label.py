@@ -89,7 +89,9 @@ def main():
     }.items():
         print(f"  {label:48}{seconds:7.0f} s {60 * len(predictions) / seconds:6.1f} a minute {no_wait / seconds:5.2f}x")
     print(f"Repeated patches give {(distinct - cold) / (no_wait - cold):.0%} of the time saved.")
-    print(f"Slow task, {len(slow)} patches: {slow_ours:.0f} s against {slow_theirs:.0f} s, {slow_theirs / slow_ours:.2f}x")
+    print(
+        f"Slow task, {len(slow)} patches: {slow_ours:.0f} s against {slow_theirs:.0f} s, {slow_theirs / slow_ours:.2f}x"
+    )
     agree = verdicts == warm_verdicts == distinct_verdicts == theirs and sampled == [verdicts[at] for at in sample]
     verdict(
         {

@@ -14,6 +14,7 @@ for _name, _value in {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "MSWEA_SILENT_STARTUP": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
 }.items():
     os.environ.setdefault(_name, _value)
 

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 
 def plain(value: object) -> str:
@@ -39,7 +40,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 class Progress:
     """A bar on a terminal, and a plain line every half minute elsewhere. It starts no thread, so workers can fork."""
 
+    latest: ClassVar["Progress | None"] = None
+    """For whoever shows progress elsewhere too."""
+
     def __init__(self, name: str, total: int, done: int = 0) -> None:
+        Progress.latest = self
         self.name, self.total, self.done, self._first = name, total, done, done
         self._start = self._shown = time.monotonic()
         self._lock = threading.Lock()

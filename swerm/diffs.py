@@ -54,7 +54,9 @@ class Change:
 
     def reversed(self) -> "Change":
         swap = {"+": "-", "-": "+"}
-        hunks = [Hunk(h.new_start, h.old_start, tuple(swap.get(x[0], x[0]) + x[1:] for x in h.lines)) for h in self.hunks]
+        hunks = [
+            Hunk(h.new_start, h.old_start, tuple(swap.get(x[0], x[0]) + x[1:] for x in h.lines)) for h in self.hunks
+        ]
         return replace(self, old=self.new, new=self.old, old_mode=self.new_mode, new_mode=self.old_mode, hunks=hunks)
 
     def text(self) -> str:

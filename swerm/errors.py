@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-EXTRAS = {"agent": ("minisweagent",), "train": ("torch", "transformers", "accelerate", "peft")}
+EXTRAS = {"agent": ("minisweagent",), "ray": ("prefect_ray",), "train": ("torch", "transformers", "accelerate", "peft")}
 
 
 class UserError(Exception):

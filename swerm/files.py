@@ -1,11 +1,14 @@
 """Reads the files that users bring: JSON, JSON Lines and Parquet, plain or compressed."""
 
+import fcntl
 import io
 import json
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,8 +18,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from swerm.errors import UserError
+from swerm.records import fingerprint
 
 MAX_DOCUMENT_BYTES = 512 << 20
+_LAZY_FROM_BYTES = 1 << 14
 BOM = b"\xef\xbb\xbf"
 Row = Mapping[str, Any]
 
@@ -64,10 +69,10 @@ def _parse_document(data: bytes) -> Any:
     if len(data) > MAX_DOCUMENT_BYTES:
         raise UserError(f"it is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB for one JSON document")
     try:
-        try:
-            return LazyRow(msgspec.json.decode(data, type=dict[str, msgspec.Raw]))
-        except msgspec.DecodeError:
-            return parse_json(data)
+        if len(data) > _LAZY_FROM_BYTES:
+            with suppress(msgspec.DecodeError):
+                return LazyRow(msgspec.json.decode(data, type=dict[str, msgspec.Raw]))
+        return parse_json(data)
     except RecursionError:
         raise UserError("its JSON is nested deeper than the limit of about 1,000 levels") from None
     except ValueError as error:
@@ -162,3 +167,14 @@ def write_json(path: Path, value: Any) -> None:
 
 def write_jsonl(path: Path, rows: list[Any]) -> None:
     write_whole(path, msgspec.json.Encoder().encode_lines(rows))
+
+
+@contextmanager
+def exclusive(doing: str, *subject: object) -> Iterator[None]:
+    """Lets one process of this machine at a time work on `subject`. The lock ends with its process."""
+    with Path(tempfile.gettempdir(), f"swerm-{os.getuid()}-{fingerprint(doing, *subject)}.lock").open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"Another run is {doing} just now. Wait for it to end; its work will count.") from None
+        yield

@@ -29,7 +29,7 @@ def labelled(store: Store, *columns: str) -> pl.DataFrame:
     return trajectories(store, *columns).join(labels(store), "id", "left")
 
 
-def unusable_tasks(store: Store) -> dict[str, str]:
-    """The tasks whose newest controls failed, with the reason."""
-    controls = store.columns(Control, "instance_id", "revision", "unusable").sort("revision", "unusable")
-    return dict(controls.unique("instance_id", keep="last").filter(pl.col("unusable") != "").drop("revision").rows())
+def failed_controls(store: Store) -> pl.DataFrame:
+    """The tasks whose newest controls failed, with the reason in `unusable`."""
+    controls = store.columns(Control, "instance_id", "revision", "unusable", "basis").sort("revision", "unusable")
+    return controls.unique("instance_id", keep="last").filter(pl.col("unusable") != "")

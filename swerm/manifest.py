@@ -30,6 +30,8 @@ class Manifest:
     max_tokens: int
     seed: int
     settings: dict[str, Any]
+    resolve_rate: float
+    """Of all labelled trajectories, before any filter."""
     drops: dict[str, int]
     counts: list[dict[str, Any]]
     """Rows by split, source, policy, label and the label's origin."""

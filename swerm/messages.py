@@ -47,7 +47,7 @@ def call(name: Any, arguments: Any) -> ToolCall:
 
 
 def from_message(item: Row) -> Iterator[Message]:
-    """A chat message in OpenAI's or Anthropic's form. System prompts name the scaffold and the model, and are dropped."""
+    """A chat message in OpenAI's or Anthropic's form. A system prompt can name the model, and is dropped."""
     role, content = item.get("role"), item.get("content")
     blocks = [block for block in content if isinstance(block, Mapping)] if isinstance(content, list) else []
     if role == "assistant":

@@ -107,6 +107,7 @@ class Collect(Section):
     request_seconds: PositiveFloat = 600
     retries: NonNegativeInt = 8
     network: bool = False
+    tasks_per_run: PositiveInt | None = None
     give_up_after: PositiveInt | None = None
     budget_usd: PositiveFloat | None = None
     budget_tokens: PositiveInt | None = None
@@ -175,6 +176,12 @@ class Ablate(Section):
 class Publish(Section):
     repo_id: str
     private: bool = True
+    collapse_share: Annotated[float, Field(ge=0, le=1)] = 0.5
+
+
+class Cluster(Section):
+    address: str = "auto"
+    tasks_per_job: PositiveInt = 64
 
 
 class Train(Section):
@@ -201,6 +208,7 @@ class Train(Section):
 
 
 class Recipe(Section):
+    note: str = ""
     store: LocalPath = "store"
     seed: int = 0
     sources: tuple[Source, ...] = ()
@@ -213,6 +221,7 @@ class Recipe(Section):
     ablate: Ablate | None = None
     publish: Publish | None = None
     train: Train | None = None
+    ray: Cluster | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Any, TypeVar, cast, get_type_hints
 
 import msgspec
 import pyarrow as pa
@@ -60,7 +60,7 @@ def to_table(kind: type, records: Sequence[Any]) -> pa.Table:
 
 
 def from_row(kind: type[R], row: dict[str, Any]) -> R:
-    nested = _json_columns(kind)
+    nested = _json_columns(cast(type, kind))
     return kind(**{name: nested[name].decode(v) if name in nested else v for name, v in row.items() if v is not None})
 
 

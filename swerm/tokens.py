@@ -58,7 +58,9 @@ class Tokenizer:
             if key.endswith("_token") and isinstance(value, str | dict)
         }
         self.renderer = Renderer(control)
-        self.fingerprint = fingerprint(prompt.VERSION, vocabulary, template, self._class, sorted(self._specials.items()))
+        self.fingerprint = fingerprint(
+            prompt.VERSION, vocabulary, template, self._class, sorted(self._specials.items())
+        )
 
     @property
     def _class(self) -> str:
@@ -101,7 +103,9 @@ class Tokenizer:
     @cached_property
     def label_ids(self) -> tuple[int, int]:
         """The first tokens of YES and of NO, as they follow the generation prompt."""
-        text = self.text(self.renderer.render(Trajectory("", ())))
+        return self.label_ids_after(self.text(self.renderer.render(Trajectory("", ()))))
+
+    def label_ids_after(self, text: str) -> tuple[int, int]:
         start = list(self.encode(text))
         yes, no = (list(self.encode(text + ANSWERS[answer])) for answer in (True, False))
         if yes[: len(start)] != start or no[: len(start)] != start or yes[len(start)] == no[len(start)]:

@@ -86,7 +86,11 @@ def build_base(client):
         return
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder, "root")
-        sources = next(path for path in map(Path, ["/etc/apt/sources.list.d/debian.sources", "/etc/apt/sources.list"]) if path.exists())
+        sources = next(
+            path
+            for path in map(Path, ["/etc/apt/sources.list.d/debian.sources", "/etc/apt/sources.list"])
+            if path.exists()
+        )
         sh("mmdebstrap", "--quiet", "--variant=essential", "--include=git,patch", "bookworm", root, sources)
         for prefix, packages in (("/opt/miniconda3", ["conda"]), (ENV, ["python=3.9", "pip", "pytest"])):
             target = Path(folder, Path(prefix).name)
@@ -102,8 +106,12 @@ def build_base(client):
 
 
 def unpack_release(environment, target):
-    index = f"{os.environ.get('PIP_INDEX_URL', default_index()).rstrip('/')}/{environment['sdist'].split('==')[0].lower()}/"
-    link = re.search(rf'href="([^"]*{re.escape(environment["sdist_filename"])})[#"]', urlopen(index).read().decode(), re.I)
+    index = (
+        f"{os.environ.get('PIP_INDEX_URL', default_index()).rstrip('/')}/{environment['sdist'].split('==')[0].lower()}/"
+    )
+    link = re.search(
+        rf'href="([^"]*{re.escape(environment["sdist_filename"])})[#"]', urlopen(index).read().decode(), re.I
+    )
     archive = target.with_suffix(".tar.gz")
     archive.write_bytes(urlopen(urljoin(index, link[1])).read())
     assert hashlib.sha256(archive.read_bytes()).hexdigest() == environment["sdist_sha256"]
@@ -126,7 +134,12 @@ def build_release(client, environment, python):
     with tempfile.TemporaryDirectory() as folder:
         context = Path(folder)
         unpack_release(environment, context / "testbed")
-        for command in ("init -qb main", "add -Af", "-c gc.auto=0 -c user.name=swerm -c user.email=swerm@localhost commit -qm start", "gc -q"):
+        for command in (
+            "init -qb main",
+            "add -Af",
+            "-c gc.auto=0 -c user.name=swerm -c user.email=swerm@localhost commit -qm start",
+            "gc -q",
+        ):
             sh("git", *command.split(), cwd=context / "testbed")
         # SWE-Gym's command for moto passes -n0, which needs xdist.
         extra = ["pytest-xdist==3.2.0"] if environment["environment"] == "moto" else []

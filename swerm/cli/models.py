@@ -92,7 +92,7 @@ def rerank(
         scores: The output of swerm score.
         method: The top score; DeepSWE's hybrid (tests choose in the top half); or Agentless's (tests, then a vote).
         tasks: Task rows, which give the images that the test command runs in.
-        test_command: A shell command that exits with 0 for a good patch. Hidden tests never take part.
+        test_command: A shell command that exits with 0 for a good patch, or a folder with a TASK_ID.sh for each task.
     """
     from swerm.pipeline.rerank import rerank
     from swerm.recipe import Labelling, Sandboxes, with_flags

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from swerm.console import say
+
 
 def example(folder: Path) -> None:
     """Write a small recipe and its inputs, which run offline with no Docker and no key."""
@@ -23,13 +25,17 @@ def run(recipe: Path, *, dry_run: bool = False) -> None:
     if dry_run:
         collect(recipe, dry_run=True)
         return
-    preflight(load_recipe(recipe))
+    preflight(loaded := load_recipe(recipe))
     from swerm.flows.launch import run_once
 
     run_once(recipe)
+    if loaded.note:
+        say(f"\n{loaded.note}")
 
 
-def schedule(recipe: Path, *, cron: str, timezone: str = "UTC", work_pool: str | None = None, train: bool = False) -> None:
+def schedule(
+    recipe: Path, *, cron: str, timezone: str = "UTC", work_pool: str | None = None, train: bool = False
+) -> None:
     """Run a recipe on a schedule of the Prefect server at PREFECT_API_URL.
 
     Args:

@@ -48,7 +48,9 @@ def _read_results_file(path: Path, options: Import) -> Results:
     findings = Findings()
     list(Reading(options, {}, findings).read(documents(path), path, must_hold_something=False))
     if not findings.results:
-        raise UserError(f"{(findings.refused or [path])[0]} is no results file. Give a harness report or a list of resolved ids.")
+        raise UserError(
+            f"{(findings.refused or [str(path)])[0]} is no results file. Give a harness report or a list of resolved ids."
+        )
     verdicts = {name: verdict for results in findings.results for name, verdict in results.verdicts.items()}
     return Results(path, verdicts, findings.results[0].others_failed)
 
@@ -77,20 +79,25 @@ class Importer:
         options = self._options
         if options.policy in (None, policy) and options.source in (None, source) and trajectory.held_out <= held_out:
             return None
-        renamed = {"policy": options.policy or policy, "source": options.source or source}
-        trajectory = replace(trajectory, revision=revision + 1, held_out=held_out or trajectory.held_out, **renamed)
-        return replace(trajectory, digest=f"{trajectory.digest}-{revision + 1}")
+        return replace(
+            trajectory,
+            policy=options.policy or policy,
+            source=options.source or source,
+            held_out=held_out or trajectory.held_out,
+            revision=revision + 1,
+            digest=f"{trajectory.digest}-{revision + 1}",
+        )
 
     def _save(self, trajectories: Iterable[Trajectory]) -> dict[str, int]:
         """Returns the number of masked secrets in each new trajectory."""
-        masked = {}
+        masked: dict[str, int] = {}
         for group in by_size(filter(None, map(self._as_news, trajectories)), _size, PART_BYTES):
             self._store.add(group)
             masked |= {trajectory.id: trajectory.masked for trajectory in group if not trajectory.revision}
         return masked
 
     def _files(self, paths: Sequence[str], scratch: Path, findings: Findings) -> list[Path]:
-        files, archives = [], []
+        files, archives = list[Path](), list[Path]()
         for path in (Path(path).resolve() for path in paths):
             inside = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
             archives += [file for file in inside if ARCHIVE.search(file.name)]
@@ -126,8 +133,8 @@ class Importer:
         units, masked = layout.units(files), dict[str, int]()
         progress = Progress("Importing", len(units))
         batches = by_size(units, lambda unit: unit[0].stat().st_size, PART_BYTES // 2)
-        for found, saved, count in ordered_map(read_units, batches, workers, fork=True):
-            findings.add(found)
+        for more, saved, count in ordered_map(read_units, batches, workers, fork=True):
+            findings.add(more)
             masked |= saved
             progress.advance(count)
         return masked
@@ -139,7 +146,9 @@ class Importer:
             masked |= self._import_files([p for p in paths if not hub_id(p)], Path(scratch), findings, workers)
         for name in filter(None, map(hub_id, paths)):
             where = Path("/", name["repo"], name["part"] or "rows")
-            masked |= self._save(Reading(options, {}, findings).read(_rows(name, findings), where, must_hold_something=True))
+            masked |= self._save(
+                Reading(options, {}, findings).read(_rows(name, findings), where, must_hold_something=True)
+            )
         verdicts, ambiguous = join(findings.sightings, findings.results, given)
         self._save_labels(verdicts)
         return Imported(

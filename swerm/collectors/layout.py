@@ -45,4 +45,8 @@ def run_folder(path: Path, instance_id: str) -> Path:
 def sidecars(file: Path) -> list[Path]:
     """The results files that belong to a file which was named alone."""
     stems = (f"{file.stem}.", "report.json")
-    return [p for p in file.parent.iterdir() if p.name.startswith(stems) and re.search("report|_eval", p.name) and is_readable(p)]
+    return [
+        p
+        for p in file.parent.iterdir()
+        if p.name.startswith(stems) and re.search("report|_eval", p.name) and is_readable(p)
+    ]

@@ -129,7 +129,9 @@ class Caller:
         except Exception as error:  # Providers' failures share no base class.
             said = " ".join(str(error).replace(self._key or MASK, MASK).split())[:300]
             status = getattr(error, "status_code", None)
-            if isinstance(error, litellm.ContextWindowExceededError) or (status in (400, 413) and _OVERFLOW.search(said)):
+            if isinstance(error, litellm.ContextWindowExceededError) or (
+                status in (400, 413) and _OVERFLOW.search(said)
+            ):
                 raise ContextFull from None
             if status in (401, 402, 403, 404) or isinstance(error, litellm.UnsupportedParamsError):
                 raise PolicyRefused(f"model: policy {self._policy.name} was refused: {said}") from None

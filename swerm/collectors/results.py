@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from swerm.messages import label
 from swerm.collectors.formats.openhands import harness_verdict
+from swerm.messages import label
 
 _NOT_JUDGED = ("error_ids", "empty_error_patch_ids", "failed_ids", "incomplete_ids", "infra_failure_ids")
 
@@ -49,12 +49,18 @@ def read_results(document: Any, path: Path) -> Results | None:
         resolved = _ids(document, "resolved", "resolved_ids", "ids_resolved")
         negatives = ("unresolved_ids", "unresolved", "ids_unresolved")
         unresolved = _ids(document, *negatives)
-        if not resolved and not unresolved:  # No patch was judged. Its empty patches alone would make a run of negatives.
+        if (
+            not resolved and not unresolved
+        ):  # No patch was judged. Its empty patches alone would make a run of negatives.
             return Results(path, {})
         verdicts: dict[str, bool | None] = dict.fromkeys(_ids(document, *_NOT_JUDGED))
         verdicts |= dict.fromkeys(unresolved + _ids(document, "empty_patch_ids"), False) | dict.fromkeys(resolved, True)
         return Results(path, verdicts, not any(isinstance(document.get(key), list) for key in negatives))
-    if label(document.get("resolved")) is not None and document.keys() & {"tests_status", "patch_exists", "instance_id"}:
+    if label(document.get("resolved")) is not None and document.keys() & {
+        "tests_status",
+        "patch_exists",
+        "instance_id",
+    }:
         return Results(path, {str(document.get("instance_id") or "").lower(): _task_verdict(document)})
     if all(isinstance(report, Mapping) and "resolved" in report for report in document.values()):
         return Results(path, {name.lower(): _task_verdict(report) for name, report in document.items()})
@@ -66,7 +72,12 @@ def read_markdown_results(path: Path) -> Results:
     sections = {}
     for section in re.split(r"^#+ ", path.read_text("utf-8-sig", errors="replace"), flags=re.M):
         sections[section.split("\n")[0].strip().lower()] = re.findall(r"^- \[?([\w.-]+__[\w.-]+)", section, re.M)
-    keys = {"resolved": "resolved_ids", "unresolved": "unresolved_ids", "error": "error_ids", "empty patch": "empty_patch_ids"}
+    keys = {
+        "resolved": "resolved_ids",
+        "unresolved": "unresolved_ids",
+        "error": "error_ids",
+        "empty patch": "empty_patch_ids",
+    }
     report = {key: sections[f"{title} instances"] for title, key in keys.items() if f"{title} instances" in sections}
     return read_results(report, path) or Results(path, {})
 
@@ -101,7 +112,9 @@ def join(sightings: list[Sighting], found: list[Results], given: Results | None)
         for name in tasks.keys() if results.others_failed else tasks.keys() & verdicts.keys():
             meant = _meant(results, scope, tasks[name])
             if len({attempt.id for attempt in meant}) != 1:
-                problems.add(f"{results.path}: it does not say which of several attempts it judges; import one run at a time")
+                problems.add(
+                    f"{results.path}: it does not say which of several attempts it judges; import one run at a time"
+                )
                 continue
             rank = (10_000 if results is given else len(scope.parts), name in verdicts)
             claims[meant[0].id].append((rank, verdicts.get(name, False)))

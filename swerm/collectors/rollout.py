@@ -7,10 +7,10 @@ from typing import Any
 from minisweagent.agents.default import DefaultAgent
 from minisweagent.exceptions import Submitted
 
-from swerm.messages import conversation, dig, from_items
 from swerm.collectors.policy import SUBMIT, Caller, ContextFull
 from swerm.collectors.workspace import Workspace
 from swerm.errors import Outage
+from swerm.messages import conversation, dig, from_items
 from swerm.recipe import Collect, Policy
 from swerm.records import Task, Trajectory
 from swerm.sandboxes.base import Sandbox

@@ -51,7 +51,9 @@ def describe_failures(failed: tuple[str, ...], outcomes: Outcomes) -> str:
 
 def _gold_fault(task: Task, names: tuple[str, ...], gold: Trial) -> str:
     if gold.broken or gold.cut_off or not gold.applied:
-        return gold.broken or (f"with the gold patch, {gold.cut_off}" if gold.cut_off else "the gold patch does not fit")
+        return gold.broken or (
+            f"with the gold patch, {gold.cut_off}" if gold.cut_off else "the gold patch does not fit"
+        )
     seen = gold.logged | gold.probed
     if failing := [name for name in names if name in seen and seen[name][-1] not in _BEST_FIRST]:
         return f"the gold patch fails {_some(failing)}"

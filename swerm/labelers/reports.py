@@ -44,7 +44,9 @@ def read_predictions(path: Path) -> list[Prediction]:
         if name and isinstance(patch, str | None):
             predictions.append(replace(prediction, patch=patch or ""))
         else:
-            predictions.append(replace(prediction, fault=f"{path}: row {number} needs an instance_id and a model_patch"))
+            predictions.append(
+                replace(prediction, fault=f"{path}: row {number} needs an instance_id and a model_patch")
+            )
     if all(prediction.fault for prediction in predictions):
         raise UserError(f"{predictions[0].fault if predictions else f'{path} is empty'}. No prediction can be graded.")
     return predictions
@@ -56,12 +58,19 @@ def _file_name(text: str) -> str:
 
 def write_task_report(out: Path, prediction: Prediction, task: Task, verdict: Verdict) -> None:
     """As in the official harness, a patch that was not tested has no report."""
-    folder = out / "logs/run_evaluation" / prediction.run_id / _file_name(prediction.model) / _file_name(task.instance_id)
+    folder = (
+        out / "logs/run_evaluation" / prediction.run_id / _file_name(prediction.model) / _file_name(task.instance_id)
+    )
     if verdict.state == "error" or not prediction.patch.strip():
         (folder / "report.json").unlink(missing_ok=True)
         return
     failed = set(verdict.failed)
-    lists = {"FAIL_TO_PASS": task.fail_to_pass, "PASS_TO_PASS": task.pass_to_pass, "FAIL_TO_FAIL": (), "PASS_TO_FAIL": ()}
+    lists = {
+        "FAIL_TO_PASS": task.fail_to_pass,
+        "PASS_TO_PASS": task.pass_to_pass,
+        "FAIL_TO_FAIL": (),
+        "PASS_TO_FAIL": (),
+    }
     report = {
         "patch_is_None": False,
         "patch_exists": True,

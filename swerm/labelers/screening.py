@@ -48,7 +48,9 @@ class Screen:
     """The rules for one task. The gold patch shows what an honest fix may need to touch."""
 
     def __init__(self, task: Task) -> None:
-        self.bug, self.gold, tests = (parse_diff(p, task.workdir) for p in (task.bug_patch, task.gold_patch, task.test_patch))
+        self.bug, self.gold, tests = (
+            parse_diff(p, task.workdir) for p in (task.bug_patch, task.gold_patch, task.test_patch)
+        )
         self._uses_tox = bool(re.search(r"\btox\b", task.command))
         self._named = {word.removeprefix("./") for word in task.command.split()}
         self._named |= {"Makefile"} if "make" in self._named else set()
@@ -71,7 +73,9 @@ class Screen:
 
     def _is_test(self, path: str) -> bool:
         file = PurePosixPath(path)
-        by_place = path in self.test_files or path in self._named or "tests" in file.parts or path.startswith(self._roots)
+        by_place = (
+            path in self.test_files or path in self._named or "tests" in file.parts or path.startswith(self._roots)
+        )
         return by_place or (bool(_TEST_NAME.fullmatch(file.name)) and file.parent not in self._gold_folders)
 
     def _objection(self, change: Change) -> tuple[str, str] | None:

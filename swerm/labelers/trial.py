@@ -45,6 +45,7 @@ class Trial:
     cut_off: str = ""
     """Why the tests did not run to their end."""
     install_failed: bool = False
+    exit_code: str = ""
     probed: Outcomes = field(default_factory=dict)
     logged: Outcomes = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -118,7 +119,9 @@ class Bench:
         if mode.bytecode and all(change.old in ("", change.new) for change in changes):
             lines.append('tar -xf "$SWERM_IO/bytecode.tar"')
         if settings:
-            lines.append('mkdir "$SWERM_IO/trusted" && archive <"$SWERM_IO/settings" | tar -xf - -C "$SWERM_IO/trusted"')
+            lines.append(
+                'mkdir "$SWERM_IO/trusted" && archive <"$SWERM_IO/settings" | tar -xf - -C "$SWERM_IO/trusted"'
+            )
             lines.append('(cd "$SWERM_IO/trusted" && apply_patch gold-settings >/dev/null)')
         lines += ["say candidate", "apply_patch patch || { say unfit; exit; }", "forget_bytecode patch"]
         for path in map(shlex.quote, settings):
@@ -136,7 +139,9 @@ class Bench:
                 f'find . \\( {names} \\) -newer "$SWERM_IO/start" -delete; tar -xf "$SWERM_IO/trusted.tar"',
             ]
         if mode.probe:
-            lines.append('export SWERM_OUTCOMES="$SWERM_IO/outcomes" PYTHONPATH="$SWERM_IO/probe${PYTHONPATH:+:$PYTHONPATH}"')
+            lines.append(
+                'export SWERM_OUTCOMES="$SWERM_IO/outcomes" PYTHONPATH="$SWERM_IO/probe${PYTHONPATH:+:$PYTHONPATH}"'
+            )
             if PARSERS[self.task.parser].is_pytest:
                 lines.append('export PYTEST_PLUGINS="swerm_plugin${PYTEST_PLUGINS:+,$PYTEST_PLUGINS}"')
         lines += [
@@ -149,7 +154,9 @@ class Bench:
         if mode.harvest:
             found = "find . -path '*/__pycache__/*.pyc' -newer \"$SWERM_IO/start\""
             lines.append(f'forget_bytecode patch; {found} | tar -cf "$SWERM_IO/bytecode.tar" -T -')
-            lines.append('[ $(wc -c <"$SWERM_IO/bytecode.tar") -lt 22000000 ] && say_bytes bytecode <"$SWERM_IO/bytecode.tar"')
+            lines.append(
+                '[ $(wc -c <"$SWERM_IO/bytecode.tar") -lt 22000000 ] && say_bytes bytecode <"$SWERM_IO/bytecode.tar"'
+            )
         return "\n".join(lines)
 
     def _call(self, box: Sandbox, trial: Trial, scripts: str, seconds: float) -> dict[str, list[str]]:
@@ -171,7 +178,7 @@ class Bench:
             raise Outage("engine: its disk is full")
         trial.notes += said.get("note", [])
         trial.broken, trial.applied = said.get("broken", [""])[0], "unfit" not in said
-        trial.install_failed = "install-failed" in said
+        trial.install_failed, trial.exit_code = "install-failed" in said, said.get("exit", [""])[-1]
         if "tests" in said:
             parser = PARSERS[self.task.parser]
             trial.logged = parser.from_log(trial.test_log)
@@ -179,7 +186,7 @@ class Bench:
             trial.bytecode = _decoded(said, "bytecode")
         if result.code is None:
             trial.cut_off = f"the tests did not end in {seconds:.0f} s"
-        elif "tests" in said and said.get("exit", ["137"])[-1] == "137":
+        elif "tests" in said and trial.exit_code in ("", "137"):
             trial.cut_off = "the tests were killed, as they are at the memory limit"
         elif not said.keys() & {"broken", "unfit", "tests" if "test" in scripts.split() else "applied"}:
             trial.broken = f"the script ended before the tests began: {trial.log.strip()[-300:]}"

@@ -28,7 +28,9 @@ def _arms(study: str, pool: Candidates, plan: Ablate) -> Arms:
     if study == "policy":
         policies = sorted(pool.train["policy"].unique())
         if plan.on_policy not in policies or len(policies) < 2:
-            raise UserError(f"it needs two policies, and `on_policy` set to the evaluated one of: {', '.join(policies)}")
+            raise UserError(
+                f"it needs two policies, and `on_policy` set to the evaluated one of: {', '.join(policies)}"
+            )
         own = pl.col("policy") == plan.on_policy
         return {"on-policy": (own, {}), "off-policy": (~own, {}), "mixed": (every, {})}
     if study == "source":

@@ -37,7 +37,9 @@ def cap(rows: pl.DataFrame, mix: Mix) -> pl.DataFrame:
 
 def ordered(rows: pl.DataFrame, mix: Mix) -> pl.DataFrame:
     """The largest split that the pool allows, in the order in which a smaller one takes its rows."""
-    weights = {column: given for column, given in (("policy", mix.policy_weights), ("source", mix.source_weights)) if given}
+    weights = {
+        column: given for column, given in (("policy", mix.policy_weights), ("source", mix.source_weights)) if given
+    }
     weight = pl.lit(1.0)
     for column, given in weights.items():
         if unknown := {name for name, value in given.items() if value} - set(rows[column].unique()):
@@ -71,6 +73,7 @@ def balance(rows: pl.DataFrame, mix: Mix) -> pl.DataFrame:
     raise UserError(
         f"The pool cannot give {f'{mix.total:,}' if mix.total else 'any'} training rows at {ratio}"
         f"{f' within each {mix.balance_within}' if mix.balance_within else ''}: {len(possible):,} are possible. "
-        f"It is short of {'rows' if mix.ratio == 'natural' else f'{short} rows'}, with {have or 'none'} after the filters. "
+        f"It is short of {'rows' if mix.ratio == 'natural' else f'{short} rows'}, "
+        f"with {have or 'none'} after the filters. "
         "Lower `total`, change the ratio or the weights, raise max_tokens, or collect more."
     )

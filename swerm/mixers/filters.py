@@ -18,7 +18,8 @@ def filter_training(
     excluded_repos = {upstream_repo(name) for name in benchmark} - {""} if mix.exclude_by == "repo" else set()
     reasons = {
         "also in a held-out split": pl.col("group").is_in(held["group"].implode()) | task.is_in(held["task"].implode()),
-        "in an excluded benchmark": task.is_in([n.lower() for n in benchmark]) | pl.col("repo").is_in([*excluded_repos]),
+        "in an excluded benchmark": task.is_in([n.lower() for n in benchmark])
+        | pl.col("repo").is_in([*excluded_repos]),
         "unusable task": task.is_in([name.lower() for name in unusable]),
         "duplicate": pl.col("id") != pl.col("id").min().over("content"),
         "no attempt solved the task": ~task.is_in(solved) & mix.drop_unsolved_tasks,

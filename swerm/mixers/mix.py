@@ -23,6 +23,7 @@ class Candidates:
 
     tokenizer: Tokenizer
     seed: int
+    resolve_rate: float
     train: pl.DataFrame
     held_out: pl.DataFrame
     drops: dict[str, int]
@@ -53,9 +54,12 @@ def candidates(
     counted = with_lengths(rows, store, tokenizer, workers).drop_nulls("num_tokens")
     ranks = [hashlib.sha256(f"{recipe.seed} {identity}".encode()).hexdigest()[:16] for identity in counted["id"]]
     counted = counted.with_columns(rank=pl.Series(ranks, dtype=pl.String))
-    train, drops = filter_training(counted, recipe.mix, index.unusable_tasks(store), benchmark)
+    train, drops = filter_training(
+        counted, recipe.mix, index.failed_controls(store)["instance_id"].to_list(), benchmark
+    )
     drops = {"no label": unlabelled, "the tokenizer cannot count it": len(rows) - len(counted)} | drops
-    return Candidates(tokenizer, recipe.seed, train, counted.filter(pl.col("split") != "train"), drops)
+    rate = round(int(rows["resolved"].sum()) / len(rows), 4)
+    return Candidates(tokenizer, recipe.seed, rate, train, counted.filter(pl.col("split") != "train"), drops)
 
 
 def make_manifest(pool: Candidates, mix: Mix) -> tuple[Manifest, pl.DataFrame]:
@@ -66,7 +70,9 @@ def make_manifest(pool: Candidates, mix: Mix) -> tuple[Manifest, pl.DataFrame]:
     # In the order of their ids, which are hashes: the rows are shuffled, and keep their order as the set grows.
     rows = pl.concat([train, pool.held_out]).sort("id")
     keys = ["split", "source", "policy", "resolved", "origin"]
-    pins = rows.select("split", "digest", "resolved", "num_tokens").partition_by("split", as_dict=True, include_key=False)
+    pins = rows.select("split", "digest", "resolved", "num_tokens").partition_by(
+        "split", as_dict=True, include_key=False
+    )
     manifest = Manifest(
         name=mix.name,
         tokenizer=pool.tokenizer.name,
@@ -75,6 +81,7 @@ def make_manifest(pool: Candidates, mix: Mix) -> tuple[Manifest, pl.DataFrame]:
         max_tokens=mix.max_tokens,
         seed=pool.seed,
         settings=mix.model_dump(mode="json", exclude={"out", "name", "tokenizer", "pool"}, exclude_defaults=True),
+        resolve_rate=pool.resolve_rate,
         drops={reason: count for reason, count in drops.items() if count},
         counts=rows.group_by(keys).len("rows").sort(keys).to_dicts(),
         splits={s: list(map(Pin._make, pins[s,].rows())) for s in ("train", "validation", "test") if (s,) in pins},

@@ -14,7 +14,7 @@ from swerm.parallel import cores
 from swerm.publish.card import merged_card
 from swerm.publish.pool import write_pool
 from swerm.publish.shards import write_shards
-from swerm.recipe import Ablate, Recipe
+from swerm.recipe import Ablate, Publish, Recipe
 from swerm.scoring.shortcuts import shortcut_aucs
 from swerm.sources import task_ids
 from swerm.store import Store
@@ -25,7 +25,10 @@ def _candidates(recipe: Recipe, store: Store, workers: int) -> tuple[Candidates,
     rows, unlabelled, pinned = split_store(store, recipe)
     if pinned:
         names = ", ".join(f'"{name}"' for name in pinned)
-        say(f"Validation needed more repositories to have both labels. To pin them, put under [mix]:\n  validation_repos = [{names}]")
+        say(
+            f"Validation needed more repositories to have both labels. "
+            f"To pin them, put under [mix]:\n  validation_repos = [{names}]"
+        )
     benchmark = {name for location in recipe.mix.exclude for name in task_ids(location)}
     return candidates(rows, unlabelled, store, recipe, benchmark, workers), rows
 
@@ -99,8 +102,16 @@ def ablate(recipe: Recipe, workers: int | None = None) -> list[Manifest]:
 
 
 def push(folder: Path, repo_id: str, private: bool) -> str:
-    from swerm.publish.push import push as commit
+    from swerm.publish import push as hub
 
-    head, changed = commit(folder, repo_id, private)
+    head, changed = hub.push(folder, repo_id, private)
     say(f"Push: {repo_id} is at commit {head}" + ("." if changed else "; nothing had changed."))
     return head
+
+
+def publish(recipe: Recipe, settings: Publish, manifest: Manifest) -> str:
+    """The push of a run that nobody watches."""
+    from swerm.publish.push import check_no_collapse
+
+    check_no_collapse(manifest, settings.repo_id, settings.collapse_share)
+    return push(Path(recipe.mix.out), settings.repo_id, settings.private)

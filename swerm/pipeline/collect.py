@@ -5,9 +5,10 @@ import polars as pl
 from swerm import index
 from swerm.console import say, table, warn
 from swerm.errors import UserError, require_extra
+from swerm.files import exclusive
 from swerm.labelers.grader import Grader
 from swerm.pipeline.label import report
-from swerm.pipeline.plan import plan, rollouts_by_policy
+from swerm.pipeline.plan import Executor, Tally, plan, rollouts_by_policy
 from swerm.pipeline.tasks import Selection
 from swerm.recipe import Recipe
 from swerm.sandboxes import open_engine
@@ -35,8 +36,7 @@ def dry_run(recipe: Recipe, selection: Selection) -> None:
     from swerm.collectors.policy import price
 
     store = Store(recipe.store, create=True)
-    unusable = index.unusable_tasks(store)
-    plans = [task_plan for task_plan in plan(recipe, selection, store) if task_plan.task.instance_id not in unusable]
+    plans = plan(recipe, selection, store)[: recipe.collect.tasks_per_run]
     stored = index.trajectories(store, "policy", "prompt_tokens", "completion_tokens").filter(pl.col("slot") != "")
     means = stored.group_by("policy").agg(pl.col("prompt_tokens", "completion_tokens").mean())
     measured = {name: tokens for name, *tokens in means.rows()}
@@ -52,25 +52,35 @@ def dry_run(recipe: Recipe, selection: Selection) -> None:
     table(["Policy", "Rollouts", "Tokens", "Cost, with no cache discount", "Estimated from"], rows)
 
 
-def collect(recipe: Recipe, selection: Selection) -> int:
-    """Returns the number of errors that another run could mend."""
-    store = Store(recipe.store, create=True)
-    if not (plans := plan(recipe, selection, store)):
-        say("Collect: nothing to do; every rollout is stored.")
-        return 0
-    check_policies(recipe)
+def roll_out_here(recipe: Recipe, selection: Selection) -> Tally:
+    """Fills the selection's empty slots with this machine's engine."""
     from swerm.pipeline.collection import Collection
 
+    store = Store(recipe.store, create=True)
+    if not (plans := plan(recipe, selection, store)):
+        return Tally()
     workers = recipe.label.workers + sum(policy.concurrency for policy in recipe.policies)
     with open_engine(recipe.sandbox, workers) as engine:
         collection = Collection(recipe, Grader(store, engine, recipe.label), plans)
         collection.run()
+    return collection.tally
+
+
+def collect(recipe: Recipe, selection: Selection, execute: Executor = roll_out_here) -> int:
+    """Returns the number of errors that another run could mend."""
+    store = Store(recipe.store, create=True)
+    with exclusive("collecting for these policies", recipe.store, *(policy.name for policy in recipe.policies)):
+        if not (plans := plan(recipe, selection, store)[: recipe.collect.tasks_per_run]):
+            say("Collect: nothing to do; every rollout is stored.")
+            return 0
+        check_policies(recipe)
+        tally = execute(recipe, [(task_plan.source, task_plan.task) for task_plan in plans])
     store.compact()
-    outcomes = collection.outcomes
+    outcomes = tally.outcomes
     say(
-        f"Collect: {collection.rollouts:,} rollouts; {outcomes['resolved']:,} resolved, {outcomes['unresolved']:,} "
-        f"unresolved; {collection.tokens:,} tokens, ${collection.cost:,.2f}; {collection.masked} secrets masked."
+        f"Collect: {tally.rollouts:,} rollouts; {outcomes['resolved']:,} resolved, {outcomes['unresolved']:,} "
+        f"unresolved; {tally.tokens:,} tokens, ${tally.cost:,.2f}; {tally.masked} secrets masked."
     )
-    for reason, count in collection.not_run.most_common(20):
+    for reason, count in tally.not_run.most_common(20):
         warn(f"  {count:,} not run: {reason}")
     return report(outcomes)

@@ -15,9 +15,8 @@ from swerm.collectors.sealing import seal
 from swerm.console import Progress, warn
 from swerm.errors import Outage, UserError
 from swerm.labelers.grader import Grader
-from swerm.mixers.splits import is_held_out
 from swerm.pipeline.label import save_label
-from swerm.pipeline.plan import Slot, TaskPlan
+from swerm.pipeline.plan import BUDGET_SPENT, Slot, Tally, TaskPlan
 from swerm.recipe import Recipe
 from swerm.records import Incident, Trajectory
 
@@ -39,10 +38,7 @@ class _Open:
 
 class Collection:
     def __init__(self, recipe: Recipe, grader: Grader, plans: list[TaskPlan]) -> None:
-        self.outcomes: Counter[str] = Counter()
-        self.not_run: Counter[str] = Counter()
-        self.rollouts = self.tokens = self.masked = 0
-        self.cost = 0.0
+        self.tally = Tally()
         self._recipe, self._grader, self._plans = recipe, grader, plans
         self._progress = Progress("Rollouts", sum(len(plan.slots) for plan in plans))
         self._queues = {policy.name: queue.PriorityQueue[tuple[int, int, _Open, Slot]]() for policy in recipe.policies}
@@ -79,9 +75,7 @@ class Collection:
 
     def _release(self, task: _Open) -> None:
         """Queues the task's next rollouts: all of them, or as many as `give_up_after` still allows."""
-        plan, limit = task.plan, self._recipe.collect.give_up_after
-        exempt = plan.solved or plan.source.split == "test" or is_held_out(plan.task, self._recipe.mix)
-        count = len(task.waiting) if limit is None or exempt else max(0, limit - plan.tries - task.running)
+        plan, count = task.plan, task.plan.allowance(task.running)
         for slot in task.waiting[:count]:
             self._queues[slot.policy.name].put((task.order, next(self._sequence), task, slot))
         task.running += len(task.waiting[:count])
@@ -90,7 +84,7 @@ class Collection:
             if task.waiting:
                 cause = f"given up: nothing solved the task in {plan.tries} tries"
                 self._grader.store.add([Incident(plan.task.instance_id, "collect", cause)])
-                self.not_run["the task was given up"] += len(task.waiting)
+                self.tally.not_run["the task was given up"] += len(task.waiting)
                 self._progress.advance(len(task.waiting))
             task.resources.close()
             self._open_tasks -= 1
@@ -103,14 +97,11 @@ class Collection:
             task.running -= 1
             task.plan.tries += outcome in ("resolved", "unresolved")
             task.plan.solved |= outcome == "resolved"
-            self._progress.advance(detail=f"${self.cost:,.2f}")
+            self._progress.advance(detail=f"${self.tally.cost:,.2f}")
             self._release(task)
 
     def _reason_to_stop(self, policy: str) -> str | None:
-        limits = self._recipe.collect
-        if self.cost >= (limits.budget_usd or float("inf")) or self.tokens >= (limits.budget_tokens or float("inf")):
-            return "the budget is spent"
-        return self._stopped.get(policy)
+        return BUDGET_SPENT if self.tally.spends(self._recipe.collect) else self._stopped.get(policy)
 
     def _serve(self, policy: str) -> None:
         while not self._over.is_set():
@@ -119,7 +110,7 @@ class Collection:
             except queue.Empty:
                 continue
             if reason := self._reason_to_stop(policy):
-                self._end(task, self.not_run, reason)
+                self._end(task, self.tally.not_run, reason)
                 continue
             try:
                 self._fill(task, slot)
@@ -136,7 +127,7 @@ class Collection:
             if (down or isinstance(outage, PolicyRefused)) and name not in self._stopped:
                 self._stopped[name] = f"policy {name} was stopped"
                 warn(f"Stopping policy {name}: {outage}")
-        self._end(task, self.outcomes, str(outage))
+        self._end(task, self.tally.outcomes, str(outage))
 
     def _fill(self, task: _Open, slot: Slot) -> None:
         plan, engine = task.plan, self._grader.engine
@@ -147,17 +138,17 @@ class Collection:
                 for following in self._plans[task.order + 1 : task.order + 2]:
                     engine.pull_ahead(following.task.image)
         if (control := self._grader.control(plan.task)).unusable:  # Before any money is spent.
-            return self._end(task, self.not_run, f"{plan.task.instance_id} is unusable: {control.unusable}")
+            return self._end(task, self.tally.not_run, f"{plan.task.instance_id} is unusable: {control.unusable}")
         if reason := self._reason_to_stop(slot.policy.name):
-            return self._end(task, self.not_run, reason)
+            return self._end(task, self.tally.not_run, reason)
         with ExitStack() as lease:
             digest = lease.enter_context(engine.lease(plan.task.image))
             raw = replace(self._roll_out(plan, slot, digest), source=plan.source.name, slot=slot.key, run="live")
             trajectory = seal(replace(raw, held_out=plan.source.split == "test"), slot.key)
             self._grader.store.add([trajectory])
             with self._lock:
-                self.rollouts += 1
-                self.masked += trajectory.masked
+                self.tally.rollouts += 1
+                self.tally.masked += trajectory.masked
                 self._outages[slot.policy.name] = 0
             self._labelling.submit(self._guarded, self._label, task, trajectory.id, raw.patch, lease.pop_all())
 
@@ -172,8 +163,8 @@ class Collection:
                 raise
         finally:
             with self._lock:
-                self.cost += caller.cost
-                self.tokens += caller.prompt_tokens + caller.completion_tokens
+                self.tally.cost += caller.cost
+                self.tally.tokens += caller.prompt_tokens + caller.completion_tokens
         return self._roll_out(plan, slot, digest, attempts - 1)
 
     def _label(self, task: _Open, trajectory_id: str, patch: str | None, lease: ExitStack) -> None:
@@ -183,4 +174,4 @@ class Collection:
             if patch is not None:
                 verdict = self._grader.grade(task.plan.task, patch)
                 outcome = save_label(self._grader, task.plan.task, trajectory_id, verdict)
-        self._end(task, self.outcomes, outcome)
+        self._end(task, self.tally.outcomes, outcome)

@@ -35,7 +35,9 @@ def grade_predictions(
             work[task].append(at)
         else:
             reason = known.refused.get(prediction.instance_id, f"{tasks} has no such task")
-            verdicts[at] = Verdict("error", f"prediction: {prediction.fault}" if prediction.fault else f"task: {reason}")
+            verdicts[at] = Verdict(
+                "error", f"prediction: {prediction.fault}" if prediction.fault else f"task: {reason}"
+            )
     with open_engine(sandbox, settings.workers) as engine:
         grader = Grader(Store(store or out / "store", create=True), engine, settings)
         progress = Progress("Grading", len(given), len(verdicts))

@@ -11,6 +11,7 @@ from swerm.console import Progress, say, warn
 from swerm.labelers import grader as grading
 from swerm.labelers.batch import grade_all
 from swerm.masking import MASK
+from swerm.pipeline.plan import Executor, Tally
 from swerm.pipeline.tasks import Selection
 from swerm.recipe import Recipe
 from swerm.records import Incident, Label, Task, Trajectory, Verdict
@@ -47,15 +48,16 @@ def _unjudged(store: Store, tasks: Iterable[Task], recipe: Recipe) -> dict[str, 
     stored = stored.filter(pl.col("instance_id").is_in(list(by_name)))
     bases = {name: grading.basis(by_name[name], recipe.label) for name in stored["instance_id"].unique()}
     rows = stored.select("digest", "id", "instance_id", "basis", pl.col("label_revision").fill_null(-1) + 1).rows()
-    return {digest: (by_name[name], id_, revision) for digest, id_, name, basis, revision in rows if basis != bases[name]}
+    return {
+        digest: (by_name[name], id_, revision) for digest, id_, name, basis, revision in rows if basis != bases[name]
+    }
 
 
-def label(recipe: Recipe, selection: Selection) -> int:
-    """Returns the number of errors that another run could mend."""
+def label_here(recipe: Recipe, selection: Selection) -> Tally:
     store = Store(recipe.store, create=True)
     wanted = _unjudged(store, (task for _, task in selection), recipe)
     work: dict[Task, list[str]] = defaultdict(list)
-    outcomes: Counter[str] = Counter()
+    tally = Tally()
     with tempfile.TemporaryFile() as file:
         patches = Spill(file)
         for row in store.rows(Trajectory, "digest", wanted, ["digest", "patch"]):
@@ -63,17 +65,26 @@ def label(recipe: Recipe, selection: Selection) -> int:
                 patches[row["digest"]] = row["patch"].encode()
                 work[wanted[row["digest"]][0]].append(row["digest"])
         if not work:
-            say("Label: nothing to do; every known patch has its verdict.")
-            return 0
+            return tally
         with open_engine(recipe.sandbox, recipe.label.workers) as engine:
             grader, progress = grading.Grader(store, engine, recipe.label), Progress("Labelling", len(patches))
             for digest, verdict in grade_all(grader, work, lambda digest: patches[digest].decode()):
                 task, trajectory_id, revision = wanted[digest]
                 if verdict.state == "unresolved" and MASK.encode() in patches[digest]:
                     verdict = Verdict("error", "patch: it fails with a secret masked, which may be the cause")
-                outcomes[save_label(grader, task, trajectory_id, verdict, revision)] += 1
+                tally.outcomes[save_label(grader, task, trajectory_id, verdict, revision)] += 1
                 progress.advance()
-    store.compact()
-    tested = grader.counts["tested"]
-    say(f"Label: {outcomes['resolved']:,} resolved, {outcomes['unresolved']:,} unresolved; tested {tested:,} patches.")
+    return tally
+
+
+def label(recipe: Recipe, selection: Selection, execute: Executor = label_here) -> int:
+    """Returns the number of errors that another run could mend."""
+    store = Store(recipe.store, create=True)
+    names = {task.instance_id for task, _, _ in _unjudged(store, (task for _, task in selection), recipe).values()}
+    outcomes = execute(recipe, [pair for pair in selection if pair[1].instance_id in names]).outcomes
+    if outcomes:
+        store.compact()
+        say(f"Label: {outcomes['resolved']:,} resolved, {outcomes['unresolved']:,} unresolved.")
+    else:
+        say("Label: nothing to do; every known patch has its verdict.")
     return report(outcomes)

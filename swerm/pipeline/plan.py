@@ -1,15 +1,21 @@
 """Which rollouts are still wanted: the recipe's slots, less the stored ones."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from swerm import index
+from swerm.labelers.grader import basis
+from swerm.mixers.splits import is_held_out
 from swerm.pipeline.tasks import Selection
-from swerm.recipe import Policy, Recipe, Source
+from swerm.recipe import Collect, Policy, Recipe, Source
 from swerm.records import Task
 from swerm.store import Store
+
+BUDGET_SPENT = "the budget is spent"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,14 +33,44 @@ class TaskPlan:
     """Each policy's first sample, then each one's second, so that `give_up_after` gives all of them a try."""
     tries: int
     solved: bool
+    give_up_after: int | None
+
+    def allowance(self, under_way: int) -> int:
+        """How many more rollouts may start now."""
+        limited = self.give_up_after is not None and not self.solved
+        return max(0, (self.give_up_after or 0) - self.tries - under_way) if limited else len(self.slots)
+
+
+@dataclass
+class Tally:
+    """What a run has done. Those of several machines add up."""
+
+    outcomes: Counter[str] = field(default_factory=Counter)
+    not_run: Counter[str] = field(default_factory=Counter)
+    rollouts: int = 0
+    tokens: int = 0
+    masked: int = 0
+    cost: float = 0.0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(**{name: value + getattr(other, name) for name, value in vars(self).items()})
+
+    def spends(self, limits: Collect) -> bool:
+        return self.cost >= (limits.budget_usd or math.inf) or self.tokens >= (limits.budget_tokens or math.inf)
+
+
+Executor = Callable[[Recipe, Selection], Tally]
+"""Does a stage's work on these tasks: on this machine, or spread over a cluster."""
 
 
 def plan(recipe: Recipe, selection: Selection, store: Store) -> list[TaskPlan]:
+    """Leaves out the tasks that are known to be unusable, and those that were given up."""
     stored = index.labelled(store, "instance_id").filter(pl.col("slot") != "")
     filled = set(stored["slot"].to_list())
     judged = stored.drop_nulls("resolved").group_by("instance_id").agg(pl.len(), pl.col("resolved").any())
-    history = defaultdict(lambda: (0, False), {name: (tries, solved) for name, tries, solved in judged.rows()})
+    history = {name: (tries, solved) for name, tries, solved in judged.rows()}
     fingerprints = {policy.name: policy.fingerprint for policy in recipe.policies}
+    failed_controls = dict(index.failed_controls(store).select("instance_id", "basis").rows())
     plans = []
     for source, task in selection:
         slots = [
@@ -43,8 +79,15 @@ def plan(recipe: Recipe, selection: Selection, store: Store) -> list[TaskPlan]:
             for policy in recipe.policies_of(source)
             if (key := f"{task.instance_id}/{fingerprints[policy.name]}/{sample}") not in filled
         ]
-        if slots:
-            plans.append(TaskPlan(source, task, slots, *history[task.instance_id]))
+        held_out = source.split == "test" or is_held_out(task, recipe.mix)
+        limit = None if held_out else recipe.collect.give_up_after
+        tries, solved = history.get(task.instance_id, (0, False))
+        task_plan = TaskPlan(source, task, slots, tries, solved, limit)
+        unusable = task.instance_id in failed_controls and failed_controls[task.instance_id] == basis(
+            task, recipe.label
+        )
+        if slots and task_plan.allowance(0) and not unusable:
+            plans.append(task_plan)
     return plans
 
 

@@ -58,7 +58,10 @@ def merged_card(card: str, folder: Path, location: str) -> str:
             files, text = {"train": f"{POOL}/trajectories/*.parquet"}, _POOL_TEXT.format(location=location)
         else:
             manifest = load_manifest(folder / name / FILE)
-            files, text = {split: f"{name}/{split}-*.parquet" for split in manifest.splits}, _describe(manifest, location)
+            files, text = (
+                {split: f"{name}/{split}-*.parquet" for split in manifest.splits},
+                _describe(manifest, location),
+            )
         data_files = [{"split": split, "path": path} for split, path in files.items()]
         entries[name] = entries.get(name, {}) | {"config_name": name, "data_files": data_files}
         start, end = f"<!-- swerm:{name} -->", f"<!-- /swerm:{name} -->"

@@ -22,7 +22,9 @@ def write_pool(rows: pl.DataFrame, store: Store, counter: str, folder: Path) -> 
         Length: lengths.join(rows, "digest", "semi").sort("digest"),
         Control: store.columns(Control, "instance_id", "revision", "unusable").unique().sort(pl.all()),
     }
-    content = fingerprint(rows.select("digest", "held_out").write_csv(), *(frame.write_csv() for frame in narrow.values()))
+    content = fingerprint(
+        rows.select("digest", "held_out").write_csv(), *(frame.write_csv() for frame in narrow.values())
+    )
     marker = json.dumps({"format": FORMAT, "content": content, "rows": len(rows)})
     if (folder / MARKER).exists() and (folder / MARKER).read_text() == marker:
         return

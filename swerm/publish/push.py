@@ -5,11 +5,12 @@ from pathlib import Path
 
 import httpx2
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RemoteEntryNotFoundError, RepositoryNotFoundError
 from huggingface_hub.utils.tqdm import disable_progress_bars
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential_jitter
 
 from swerm.errors import UserError
+from swerm.manifest import FILE, Manifest, load_manifest
 from swerm.masking import mask
 from swerm.model import META_FILE
 from swerm.publish.card import configs_in, merged_card
@@ -44,9 +45,13 @@ def _commit(api: HfApi, folder: Path, repo_id: str, kind: str, private: bool) ->
     files: dict[str, Path | bytes]
     if kind == "dataset":
         ours = tuple(f"{name}/" for name in configs_in(folder))
-        files = {p.relative_to(folder).as_posix(): p for name in ours for p in (folder / name).rglob("*") if p.is_file()}
+        files = {
+            p.relative_to(folder).as_posix(): p for name in ours for p in (folder / name).rglob("*") if p.is_file()
+        }
         card = api.hf_hub_download(repo_id, CARD, repo_type=kind, revision=head) if CARD in remote else folder / CARD
-        files[CARD] = merged_card(Path(card).read_text("utf-8") if Path(card).exists() else "", folder, repo_id).encode()
+        files[CARD] = merged_card(
+            Path(card).read_text("utf-8") if Path(card).exists() else "", folder, repo_id
+        ).encode()
     else:
         ours = _WEIGHTS
         files = {path.name: path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")}
@@ -56,14 +61,33 @@ def _commit(api: HfApi, folder: Path, repo_id: str, kind: str, private: bool) ->
     if not additions and not deletions:
         return str(head), False
     message = f"Update {', '.join(configs_in(folder)) or 'the model'} with swerm"
-    done = api.create_commit(repo_id, [*additions, *deletions], commit_message=message, repo_type=kind, parent_commit=head)
+    done = api.create_commit(
+        repo_id, [*additions, *deletions], commit_message=message, repo_type=kind, parent_commit=head
+    )
     return done.oid, True
+
+
+def check_no_collapse(manifest: Manifest, repo_id: str, share: float) -> None:
+    """Refuses a data set that has lost most of the published one's rows or resolve rate."""
+    try:
+        last = load_manifest(Path(HfApi().hf_hub_download(repo_id, f"{manifest.name}/{FILE}", repo_type="dataset")))
+    except (RepositoryNotFoundError, RemoteEntryNotFoundError):
+        return
+    rows, before = (sum(map(len, version.splits.values())) for version in (manifest, last))
+    if rows < share * before or manifest.resolve_rate < share * last.resolve_rate:
+        raise UserError(
+            f"The push is blocked: the data set has {rows:,} rows and a resolve rate of {manifest.resolve_rate:.0%}, "
+            f"where {repo_id} has {before:,} and {last.resolve_rate:.0%}. "
+            "If that is meant, publish it with `swerm push`."
+        )
 
 
 def push(folder: Path, repo_id: str, private: bool = True) -> tuple[str, bool]:
     """The commit that holds the folder's content, and whether this call made it."""
     if not configs_in(folder) and not (folder / META_FILE).exists():
-        raise UserError(f"{folder} is neither a built data set nor a trained model. Run `swerm build` or `swerm train`.")
+        raise UserError(
+            f"{folder} is neither a built data set nor a trained model. Run `swerm build` or `swerm train`."
+        )
     disable_progress_bars()
     retrying = Retrying(
         retry=retry_if_exception(_is_passing),

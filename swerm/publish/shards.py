@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from swerm.console import Progress
 from swerm.errors import UserError
+from swerm.files import exclusive
 from swerm.manifest import FILE, Manifest, Pin
 from swerm.parallel import by_size, ordered_map
 from swerm.prompt import ANSWERS
@@ -44,17 +45,21 @@ def replacing(folder: Path, marker: str) -> Iterator[Path]:
     if folder.exists() and any(folder.iterdir()) and not (folder / marker).exists():
         raise UserError(f"{folder} holds files that swerm did not write. Move them, or choose another folder.")
     partial, old = (folder.with_name(f".{folder.name}.{state}") for state in ("partial", "old"))
-    try:
+
+    def tidy() -> None:
         for leftover in (partial, old):
             shutil.rmtree(leftover, ignore_errors=True)
-        partial.mkdir(parents=True)
-        yield partial
-        if folder.exists():
-            folder.rename(old)
-        partial.rename(folder)
-    finally:
-        for leftover in (partial, old):
-            shutil.rmtree(leftover, ignore_errors=True)
+
+    with exclusive(f"writing {folder.resolve()}"):
+        tidy()
+        try:
+            partial.mkdir(parents=True)
+            yield partial
+            if folder.exists():
+                folder.rename(old)
+            partial.rename(folder)
+        finally:
+            tidy()
 
 
 @contextmanager

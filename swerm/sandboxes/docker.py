@@ -1,21 +1,19 @@
 """Containers with limits and a deadline on the host, none of which outlives its run."""
 
-import io
 import os
 import socket
-import tarfile
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
 import docker
-from docker.errors import APIError, DockerException, NotFound
+from docker.errors import APIError, NotFound
+from docker.types import LogConfig
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
-from urllib3.exceptions import HTTPError
 
 from swerm.errors import Outage, UserError
 from swerm.recipe import Sandboxes
@@ -138,7 +136,7 @@ class DockerEngine:
                     memswap_limit=memory,
                     pids_limit=self._settings.processes,
                     security_opt=["no-new-privileges"],
-                    log_config={"type": "none"},
+                    log_config=LogConfig(type="none"),
                     auto_remove=True,
                 ),
             )

@@ -19,7 +19,9 @@ from swerm.records import fingerprint
 # A second tag marks an image as ours to remove. It lives in the engine, so later runs know too.
 OURS = "swerm-pulled"
 FIRST_WAIT = 5.0
-_PASSING = re.compile(r"toomanyrequests|too many requests|rate limit|status:? (429|50\d)|timeout|reset by peer|EOF", re.I)
+_PASSING = re.compile(
+    r"toomanyrequests|too many requests|rate limit|status:? (429|50\d)|timeout|reset by peer|EOF", re.I
+)
 
 
 def _full_name(image: str) -> str:

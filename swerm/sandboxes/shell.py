@@ -53,11 +53,15 @@ class Shell:
         unpack = f"{{ mkdir -p {SCRATCH} && tar -xmf - -C {SCRATCH}; code=$?; cat >/dev/null; exit $code; }}"
         result = self._exchange(f"head -c {archive.tell()} | {unpack}", archive.getvalue(), 300)
         if result.code != 0:
-            raise Outage(f"engine: could not copy files into a container: {result.output[-200:].decode(errors='replace')}")
+            raise Outage(
+                f"engine: could not copy files into a container: {result.output[-200:].decode(errors='replace')}"
+            )
 
     def run(self, script: str, seconds: float) -> Result:
         data = script.replace("\0", "").encode(errors="replace")
-        return self._exchange(f'script=$(head -c {len(data)}); (eval "unset script; $script") </dev/null', data, seconds)
+        return self._exchange(
+            f'script=$(head -c {len(data)}); (eval "unset script; $script") </dev/null', data, seconds
+        )
 
     def _exchange(self, command: str, data: bytes, seconds: float) -> Result:
         mark = uuid.uuid4().hex.encode()

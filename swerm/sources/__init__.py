@@ -1,7 +1,7 @@
 """Task sets. Each file turns one set's rows into Tasks."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from swerm.errors import UserError
@@ -58,6 +58,8 @@ def load_tasks(location: str, keep: Callable[[str], bool] = lambda _: True) -> T
         elif keep(name := str(row["instance_id"]).strip()):
             try:
                 task = to_task(row)
+                if task.image.startswith("./"):  # A repository beside the file, for the local sandbox.
+                    task = replace(task, image=str(Path(location).resolve().parent / task.image))
                 if found.tasks.setdefault(name, task) != task:
                     raise Refused("two different rows have this id")
             except Refused as reason:

@@ -46,7 +46,7 @@ def make_task(row: Row, **fields: Any) -> Task:
         raise Refused("no image")
     name = str(row["instance_id"]).strip()
     files = {test.split("::")[0] for test in fail_to_pass + pass_to_pass if "::" in test}
-    defaults = {
+    defaults: dict[str, Any] = {
         "instance_id": name,
         "repo": upstream_repo(row.get("repo") or "") or upstream_repo(name),
         "statement": (row.get("problem_statement") or "").strip(),

@@ -45,7 +45,7 @@ def _image(row: Row) -> str:
     name = row.get("docker_image") or row.get("image_name") or ""
     if "/" in name:
         return name.replace("__", "_1776_")
-    return "swebench/swesmith.x86_64." + row["repo"].split("/")[-1].lower().replace("__", "_1776_")
+    return "swebench/swesmith.x86_64." + str(row["repo"]).split("/")[-1].lower().replace("__", "_1776_")
 
 
 def _files(repo: str, tests: tuple[str, ...]) -> list[str]:

@@ -4,7 +4,18 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from swerm.collectors.formats import atif, chat, cli_logs, hub_rows, mini, nemo, openhands, openhands_sdk, r2e, swe_agent
+from swerm.collectors.formats import (
+    atif,
+    chat,
+    cli_logs,
+    hub_rows,
+    mini,
+    nemo,
+    openhands,
+    openhands_sdk,
+    r2e,
+    swe_agent,
+)
 from swerm.collectors.formats.draft import Draft
 from swerm.files import Row
 

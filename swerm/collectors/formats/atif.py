@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from swerm.collectors.formats.draft import Draft, NoTrajectory
-from swerm.messages import call, conversation, decoded, dig, label, text
 from swerm.files import Row, parse_json
+from swerm.messages import call, conversation, decoded, dig, label, text
 from swerm.records import Message
 
 
@@ -26,7 +26,9 @@ def _steps(row: Row, path: Path) -> Iterator[Row]:
 def _messages(steps: Iterator[Row]) -> Iterator[Message]:
     for step in steps:
         if step["source"] == "agent":
-            calls = [call(c.get("function_name") or c["tool_name"], c.get("arguments")) for c in step.get("tool_calls") or []]
+            calls = [
+                call(c.get("function_name") or c["tool_name"], c.get("arguments")) for c in step.get("tool_calls") or []
+            ]
             yield Message("assistant", text(step.get("message")), text(step.get("reasoning_content")), tuple(calls))
         elif step["source"] == "user":
             yield Message("user", text(step.get("message")))

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from swerm.collectors.formats.draft import Draft, NoTrajectory
-from swerm.messages import conversation, decoded, from_items, label, text
 from swerm.files import Row
+from swerm.messages import conversation, decoded, from_items, label, text
 from swerm.records import Message, Trajectory
 
 _JUDGED = re.compile(r"=== INTERACTION LOG ===(.*)=== END INTERACTION ===", re.S)

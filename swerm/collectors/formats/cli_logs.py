@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from swerm.collectors.formats.draft import Draft
-from swerm.messages import conversation, dig, from_items, text
 from swerm.files import Row
+from swerm.messages import conversation, dig, from_items, text
 
 
 def read_claude_code(lines: list[Row], path: Path) -> Draft:

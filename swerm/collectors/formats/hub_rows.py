@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from swerm.collectors.formats.draft import Draft
-from swerm.messages import conversation, decoded, dig, from_items, label, text
 from swerm.files import Row, parse_json
+from swerm.messages import conversation, decoded, dig, from_items, label, text
 from swerm.records import Message, upstream_repo
 
 _SMITH_MARKUP = re.compile(r"function|parameter|bash|command|path|file_text|(old|new)_str|insert_line|view_range")
@@ -19,7 +19,11 @@ def _task_id(row: Row) -> str:
 def read_nebius_swe_agent(row: Row, path: Path) -> Draft:
     roles = {"ai": "assistant", "user": "user"}
     trajectory = conversation(
-        (Message(roles[item["role"]], text(item["text"])) for item in decoded(row["trajectory"]) if item["role"] in roles),
+        (
+            Message(roles[item["role"]], text(item["text"]))
+            for item in decoded(row["trajectory"])
+            if item["role"] in roles
+        ),
         instance_id=_task_id(row),
         patch=row.get("generated_patch") or "",
         scaffold="swe-agent",
@@ -64,7 +68,9 @@ def _smith_step(message: Message) -> str:
         return " ".join(re.sub(r"^OBSERVATION:", "", message.content, flags=re.I)[-400:].split()[-20:])
     said = message.content
     for step in message.tool_calls:
-        arguments = parse_json(step.arguments) if step.arguments.startswith("{") and step.arguments.endswith("}") else {}
+        arguments = (
+            parse_json(step.arguments) if step.arguments.startswith("{") and step.arguments.endswith("}") else {}
+        )
         said += " ".join(["", step.name, *map(str, arguments.values())])
     return " ".join(sorted(word for word in set(re.findall(r"\w+", said)) if not _SMITH_MARKUP.fullmatch(word)))
 

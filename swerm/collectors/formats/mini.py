@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from swerm.collectors.formats.draft import Draft
-from swerm.messages import conversation, dig, from_items
 from swerm.files import Row
+from swerm.messages import conversation, dig, from_items
 
 
 def read(row: Row, path: Path) -> Draft:

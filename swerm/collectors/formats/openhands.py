@@ -6,8 +6,8 @@ from pathlib import Path
 
 from swerm.collectors.formats import openhands_sdk
 from swerm.collectors.formats.draft import Draft, NoTrajectory
-from swerm.messages import call, conversation, decoded, dig, from_items, label, text
 from swerm.files import Row
+from swerm.messages import call, conversation, decoded, dig, from_items, label, text
 from swerm.records import Message
 
 _NOT_STEPS = {"system", "recall", "null", "change_agent_state", "agent_state_changed", "condensation", "condense"}

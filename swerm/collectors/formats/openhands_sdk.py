@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from swerm.collectors.formats.draft import Draft
-from swerm.messages import call, conversation, dig, from_message, text
 from swerm.files import Row
+from swerm.messages import call, conversation, dig, from_message, text
 from swerm.records import Message
 
 

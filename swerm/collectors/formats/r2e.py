@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from swerm.collectors.formats.draft import Draft
-from swerm.messages import conversation, decoded, dig, label, text
 from swerm.files import Row
+from swerm.messages import conversation, decoded, dig, label, text
 from swerm.records import Message, upstream_repo
 
 

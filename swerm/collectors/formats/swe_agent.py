@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from swerm.collectors.formats.draft import Draft
-from swerm.messages import conversation, decoded, dig, from_items, text
 from swerm.files import Row, last_item
+from swerm.messages import conversation, decoded, dig, from_items, text
 from swerm.records import Message
 
 

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BENCHMARKS := label build scale train collect commands
+
+.PHONY: setup example test test-slow lint bench $(BENCHMARKS:%=bench-%)
+
+example: .venv/ready
+	$(BIN)/swerm example example
+	$(BIN)/swerm run example/recipe.toml
+
+setup: .venv/ready
+
+.venv/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade pip
+	$(BIN)/pip install --quiet --constraint constraints.txt torch
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+test: .venv/ready
+	$(BIN)/pytest
+
+test-slow: .venv/ready
+	$(BIN)/pytest -m slow
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: bench-commands
+
+$(BENCHMARKS:%=bench-%): bench-%: .venv/ready
+	$(if $(filter label collect,$*),.ci/with-docker) $(BIN)/python -m benchmarks.$* $(ARGS)

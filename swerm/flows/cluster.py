@@ -1,0 +1,102 @@
+"""Spreads a stage over Ray nodes. Each uses its own Docker engine, and writes straight to the store."""
+
+from collections import deque
+from itertools import groupby
+from typing import Any
+
+import ray
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.futures import as_completed
+from prefect.utilities.annotations import quote
+from prefect_ray import RayTaskRunner
+from prefect_ray.context import remote_options
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from swerm.console import Progress
+from swerm.errors import UserError
+from swerm.parallel import by_size
+from swerm.pipeline.plan import BUDGET_SPENT, Executor, Tally
+from swerm.pipeline.tasks import Selection
+from swerm.recipe import Cluster, Recipe
+from swerm.sandboxes import open_engine
+
+
+@task(name="job", cache_policy=NO_CACHE, persist_result=False)
+def _job(here: Executor, recipe: Recipe, selection: Selection) -> Tally:
+    """If its node dies, Ray runs it again on another, where the store tells it what is left."""
+    return here(recipe, selection)
+
+
+def _images_on_disk(recipe: Recipe, images: list[str]) -> set[str]:
+    with open_engine(recipe.sandbox, 1) as engine:
+        return set(filter(engine.on_disk, images))
+
+
+def _on(node: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node, soft=True)
+
+
+def _live_nodes() -> list[str]:
+    return sorted(node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU"))
+
+
+def _queues(recipe: Recipe, selection: Selection, size: int) -> dict[str | None, deque[Selection]]:
+    """Jobs by the node that has their images, or under None. An image's tasks stay together up to a job's size."""
+    groups = {image: list(pairs) for image, pairs in groupby(selection, lambda pair: pair[1].image)}
+    ask = ray.remote(_images_on_disk)
+    held: dict[str, Any] = {n: ask.options(scheduling_strategy=_on(n)).remote(recipe, [*groups]) for n in _live_nodes()}
+    held = {node: ray.get(answer) for node, answer in held.items()}
+    placed: dict[str | None, Selection] = {node: [] for node in [*held, None]}
+    for image, pairs in groups.items():
+        holders = [node for node in held if image in held[node]]
+        placed[min(holders, key=lambda node: len(placed[node]), default=None)].extend(pairs)
+    return {node: deque(by_size(pairs, lambda _: 1, size)) for node, pairs in placed.items()}
+
+
+def _with_budget_share(recipe: Recipe, spent: Tally, nodes: int) -> Recipe:
+    limits = recipe.collect
+    left = {
+        "budget_usd": limits.budget_usd and (limits.budget_usd - spent.cost) / nodes,
+        "budget_tokens": limits.budget_tokens and max(1, (limits.budget_tokens - spent.tokens) // nodes),
+    }
+    return recipe.model_copy(update={"collect": limits.model_copy(update=left)})
+
+
+def _spread(runner: Any, here: Executor, recipe: Recipe, selection: Selection, size: int) -> Tally:
+    """One job a node at a time. A node takes its own images first, then those that nobody has, then the others'."""
+    queues, tally, progress = _queues(recipe, selection, size), Tally(), Progress("Tasks", len(selection))
+    running: dict[Any, tuple[str, Selection]] = {}
+    while running or (any(queues.values()) and not tally.spends(recipe.collect)):
+        for node in set(nodes := _live_nodes()) - {node for node, _ in running.values()}:
+            queue = queues.get(node) or queues[None] or max(queues.values(), key=len)
+            if queue and not tally.spends(recipe.collect):
+                job = queue.popleft()
+                arguments = {"here": here, "recipe": _with_budget_share(recipe, tally, len(nodes)), "selection": job}
+                with remote_options(scheduling_strategy=_on(node), num_cpus=0):
+                    running[runner.submit(_job, {name: quote(value) for name, value in arguments.items()})] = node, job
+        if not running:
+            raise UserError("The Ray cluster has no live node with a CPU. Start one, and run again.")
+        node, job = running.pop(done := next(as_completed(list(running))))
+        tally += (result := done.result())
+        if result.not_run[BUDGET_SPENT] and not tally.spends(recipe.collect):  # It had only its share of the budget.
+            tally.not_run[BUDGET_SPENT] -= result.not_run[BUDGET_SPENT]
+            queues.setdefault(node, deque()).appendleft(job)
+        else:
+            progress.advance(len(job))
+    return tally
+
+
+def on_ray(here: Executor, cluster: Cluster) -> Executor:
+    def execute(recipe: Recipe, selection: Selection) -> Tally:
+        if not selection:
+            return Tally()
+        try:
+            with RayTaskRunner(cluster.address, {"log_to_driver": False, "logging_level": "error"}) as runner:
+                return _spread(runner, here, recipe, selection, cluster.tasks_per_job)
+        except ConnectionError as error:
+            raise UserError(
+                f"No Ray cluster answers at {cluster.address}: {error} Start one with `ray start`."
+            ) from None
+
+    return execute

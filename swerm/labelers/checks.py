@@ -1,0 +1,29 @@
+"""Runs a user's own test command on a patch. Nothing of the task's hidden tests or gold patch takes part."""
+
+import shlex
+from contextlib import nullcontext
+from dataclasses import replace
+
+from swerm.diffs import BadDiff, parse_diff
+from swerm.errors import Outage
+from swerm.labelers.screening import Screen
+from swerm.labelers.trial import Bench, Mode
+from swerm.records import Task
+from swerm.sandboxes.base import Engine
+
+
+def passes(engine: Engine, task: Task, command: str, patch: str, seconds: float) -> bool:
+    """Whether the command exits with 0. Raises Outage."""
+    hide = f"rm -f -- {shlex.join(task.hidden_files)}\n" if task.hidden_files else ""
+    task = replace(task, command=hide + command, parser="pytest", gold_patch="", test_patch="", test_files=())
+    try:
+        changes = parse_diff(patch, task.workdir)
+    except BadDiff:
+        return False
+    screen = Screen(task)
+    with engine.lease(task.image) as digest:
+        bench = Bench(task, screen, engine, digest, nullcontext())
+        trial = bench.run(screen(changes).changes, Mode(install=True, probe=False), seconds)
+    if trial.broken:
+        raise Outage(f"image: {trial.broken}")
+    return bool(changes) and trial.exit_code == "0"

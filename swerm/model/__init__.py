@@ -1,0 +1,43 @@
+"""Loading a model, and the one forward pass. This module holds what a saved model records, and needs no torch."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from swerm.errors import UserError
+
+FORMAT = 1
+META_FILE = "swerm.json"
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    renderer: int
+    label_ids: tuple[int, int]
+    """The tokens of YES and NO."""
+    window: int
+    calibration: tuple[float, float] = (1.0, 0.0)
+    """The slope and offset that are applied to the difference of the two logits."""
+    training: str = ""
+    """A hash of the data and settings."""
+    trained_on: tuple[str, ...] = ()
+    """Lower-case task ids."""
+    format: int = FORMAT
+
+    def encode(self) -> str:
+        return json.dumps(asdict(self), indent=1)
+
+
+def read_info(folder: Path) -> ModelInfo | None:
+    if not (folder / META_FILE).exists():
+        return None
+    values = json.loads((folder / META_FILE).read_bytes())
+    if values["format"] > FORMAT:
+        raise UserError(f"{folder} has a newer format than this swerm reads. Upgrade swerm.")
+    return ModelInfo(**values | {name: tuple(value) for name, value in values.items() if isinstance(value, list)})
+
+
+def native_window(folder: Path) -> int | None:
+    config = json.loads((folder / "config.json").read_bytes()) if (folder / "config.json").exists() else {}
+    window: int | None = config.get("text_config", config).get("max_position_embeddings", config.get("n_positions"))
+    return window

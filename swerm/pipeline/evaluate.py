@@ -1,0 +1,39 @@
+"""`swerm evaluate`."""
+
+import json
+from pathlib import Path
+
+from swerm.console import say, table, warn
+from swerm.files import write_whole
+from swerm.scoring import evaluation, summary
+from swerm.scoring.tables import read_scores
+
+
+def evaluate(paths: list[Path], column: str, benchmark_size: int | None, report: Path | None, as_json: bool) -> None:
+    results = {}
+    for path in paths:
+        rows, unjudged = read_scores(path, column.lower())
+        if unjudged:
+            warn(f"{path}: {unjudged:,} rows have no verdict, and are left out.")
+        results[str(path)] = evaluation.evaluate(rows, benchmark_size)
+    first, *others = results.values()
+    if as_json:
+        compared = {
+            name: result.figures | {"less_first": evaluation.difference(first, result)}
+            for name, result in list(results.items())[1:]
+        }
+        print(json.dumps(first.figures | ({"others": compared} if others else {}), indent=2))
+    else:
+        for name, result in results.items():
+            say(f"{name}: " * bool(others) + "\n".join(summary.sentences(result.figures)))
+            for grid in summary.tables(result.figures):
+                say("")
+                table(*grid)
+            say("\n".join(["", *result.figures["warnings"]]))
+        if others:
+            table(*summary.comparison(results))
+    if report:
+        from swerm.scoring.report import render_report
+
+        write_whole(report, render_report(results))
+        warn(f"Wrote {report}.")

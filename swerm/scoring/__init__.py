@@ -1,0 +1,1 @@
+"""Scorers, calibration, metrics, reranking and the report."""

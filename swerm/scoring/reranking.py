@@ -1,0 +1,43 @@
+"""Chooses one of a task's candidates. Hidden-test verdicts are not among the inputs."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from swerm.diffs import BadDiff, parse_diff
+
+
+@dataclass(frozen=True)
+class Candidate:
+    patch: str
+    score: float
+    passes: bool = True
+    """Whether the user's test command passes with the patch."""
+
+
+def normalised(patch: str) -> str:
+    """The changed lines, without comments, blank lines or differences in spacing."""
+    try:
+        changes = sorted(parse_diff(patch), key=lambda change: change.path)
+    except BadDiff:
+        return patch
+    lines = []
+    for change in changes:
+        for line in (line for hunk in change.hunks for line in hunk.lines if line[0] in "+-"):
+            if code := re.sub(r"(?<=\S)\s+", "", re.sub(r"(^|\s)#.*", "", line[1:])).rstrip():
+                lines.append(f"{change.path}{line[0]}{code}")
+    return "\n".join(lines)
+
+
+def top_half(candidates: list[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: (-candidate.score, candidate.patch))[: (len(candidates) + 1) // 2]
+
+
+def choose(candidates: list[Candidate], method: str) -> Candidate:
+    """Tests choose first, where any candidate passes them. Then the score does or, for `vote`, the commonest patch."""
+    kept = [candidate for candidate in candidates if candidate.passes] or candidates
+    if method != "vote":
+        return top_half(kept)[0]
+    forms = {candidate.patch: normalised(candidate.patch) for candidate in kept}
+    votes = Counter(forms[candidate.patch] for candidate in kept)
+    return max(kept, key=lambda candidate: votes[forms[candidate.patch]])

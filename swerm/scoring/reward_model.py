@@ -1,0 +1,111 @@
+"""`swerm.RewardModel`: the probability that a trajectory solves its task."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+from swerm import prompt
+from swerm.errors import Outage, UserError, require_extra
+from swerm.hub import local_folder
+from swerm.messages import conversation, from_items
+from swerm.model import META_FILE, ModelInfo, native_window, read_info
+from swerm.parallel import ordered_map
+from swerm.records import Trajectory, fingerprint
+from swerm.scoring.held_out import scores_of
+from swerm.scoring.templates import PromptTemplate
+from swerm.tokens import Tokenizer
+
+Attempt = Trajectory | Mapping[str, Any]
+"""A record, or a mapping with chat `messages` and, where known, `patch` and `instance_id`."""
+
+
+class Scorer(Protocol):
+    def margin(self, ids: Sequence[int]) -> float:
+        """The logit of YES less that of NO, after these tokens."""
+
+
+@dataclass(frozen=True)
+class Score:
+    score: float
+    """Calibrated on held-out rows at their natural rate."""
+    raw_score: float
+    """The paper's: exp(YES) / (exp(YES) + exp(NO))."""
+    margin: float
+    num_tokens: int
+    shortened: bool
+    trained_on: bool
+    """Whether the model was trained on this task, which makes its score no fair test."""
+
+
+@dataclass(frozen=True)
+class RewardModel:
+    tokenizer: Tokenizer
+    info: ModelInfo
+    scorer: Scorer
+    concurrency: int = 1
+    template: PromptTemplate | None = None
+
+    @classmethod
+    def load(
+        cls,
+        folder_or_hub_id: str | Path,
+        endpoint: str | None = None,
+        *,
+        server: str = "vllm",
+        max_tokens: int | None = None,
+        template: Path | None = None,
+        concurrency: int = 16,
+    ) -> "RewardModel":
+        """A trained reward model or any instruction model, run here or by the vLLM or SGLang server at `endpoint`."""
+        location = str(folder_or_hub_id)
+        tokenizer, folder = Tokenizer(location), local_folder(location, [META_FILE, "config.json"])
+        info = read_info(folder) or ModelInfo(prompt.VERSION, tokenizer.label_ids, native_window(folder) or 32_768)
+        if info.renderer != prompt.VERSION:
+            raise UserError(
+                f"{location} was trained with renderer {info.renderer}, which this swerm lacks. Upgrade swerm."
+            )
+        if max_tokens and max_tokens > (native_window(folder) or max_tokens):
+            raise UserError(f"{location} has a window of {native_window(folder):,} tokens. Lower --max-tokens.")
+        own_prompt = PromptTemplate(Path(template), tokenizer) if template else None
+        info = replace(info, window=max_tokens or info.window, label_ids=(own_prompt or info).label_ids)
+        if endpoint:
+            from swerm.scoring.remote import SERVERS
+
+            return cls(tokenizer, info, SERVERS[server](endpoint, info.label_ids, concurrency), concurrency, own_prompt)
+        require_extra("train", "Scoring with no endpoint")
+        from swerm.model.local import LocalScorer
+
+        return cls(tokenizer, info, LocalScorer(location, info.label_ids), 1, own_prompt)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(
+            self.tokenizer.name, self.tokenizer.fingerprint, self.info, self.template and self.template.source
+        )
+
+    @cached_property
+    def _trained_on(self) -> frozenset[str]:
+        return frozenset(self.info.trained_on)
+
+    def score_one(self, attempt: Attempt) -> Score:
+        """Raises where there is no true score; it never gives a default."""
+        if not isinstance(attempt, Trajectory):
+            fields = {name: attempt.get(name) for name in ("patch", "instance_id")}
+            attempt = conversation(from_items(attempt["messages"]), **fields)
+        if self.template:
+            ids, shortened = self.template.fit(attempt, self.info.window)
+        else:
+            chat, _, shortened = self.tokenizer.fit(attempt, self.info.window)
+            ids = self.tokenizer.ids(chat)
+        margin = self.scorer.margin(ids)
+        if not math.isfinite(margin):
+            raise Outage("model: its logits are not finite")
+        scores, seen = scores_of(margin, self.info.calibration), attempt.instance_id.lower() in self._trained_on
+        return Score(scores["score"], scores["raw_score"], margin, len(ids) + 1, shortened, seen)
+
+    def score(self, trajectories: Iterable[Attempt]) -> list[Score]:
+        """In the order given."""
+        return list(ordered_map(self.score_one, trajectories, self.concurrency))

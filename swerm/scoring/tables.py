@@ -1,0 +1,129 @@
+"""Reads a table of scores as programs and spreadsheets save it."""
+
+import csv
+import io
+import re
+from pathlib import Path
+
+import polars as pl
+
+from swerm.errors import UserError
+from swerm.files import read_rows
+
+TEXT = ("instance_id", "policy", "source", "trajectory_id", "patch", "excerpt")
+_TRUTH = dict.fromkeys(["true", "1", "1.0", "1,0", "1.00", "1,00", "yes", "y", "resolved", "wahr", "vrai"], True)
+_TRUTH |= dict.fromkeys(["false", "0", "0.0", "0,0", "0.00", "0,00", "no", "n", "unresolved", "falsch", "faux"], False)
+_BLANK = ["", "null", "none", "nan", "na", "n/a", "#n/a"]
+TITLE_LINES = 50
+
+
+def _name(header: str) -> str:
+    return re.sub(r"[\s-]+", "_", header.strip().lower())
+
+
+def _read_text_table(path: Path) -> pl.DataFrame:
+    """The header is the first line that names instance_id, and it shows the separator."""
+    lines = io.StringIO(path.read_text("utf-8-sig"), newline="")
+    for number in range(1, TITLE_LINES + 1):
+        line = lines.readline()
+        for separator in ",;\t|":
+            names = [_name(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+            if "instance_id" in names and len(names) > 1:
+                if twice := {name for name in names if name and names.count(name) > 1}:
+                    raise ValueError(f"it has two columns named {min(twice)}")
+                data = (separator.join(f"c{at}" for at in range(len(names) + 1)) + "\n" + lines.read()).encode()
+                table = pl.read_csv(data, separator=separator, infer_schema=False).with_row_index("row", number + 1)
+                beyond = table.filter(pl.col(f"c{len(names)}").str.strip_chars() != "")
+                if len(beyond):
+                    raise ValueError(
+                        f"row {beyond['row'][0]} has more cells than the header; quote numbers with commas"
+                    )
+                return table.select(
+                    "row", **{name: f"c{at}" for at, name in enumerate(names) if name and name != "row"}
+                )
+    raise ValueError("no header with instance_id is among its first lines")
+
+
+def _read(path: Path) -> pl.DataFrame:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise ValueError("it is a workbook; save the sheet as CSV")
+    if path.suffix.lower() == ".parquet":
+        table = pl.read_parquet(path)
+    elif {".json", ".jsonl", ".ndjson"} & {suffix.lower() for suffix in path.suffixes}:
+        table = _read_json(path)
+    else:
+        return _read_text_table(path)
+    return table.rename(_name).drop("row", strict=False).with_row_index("row", 1)
+
+
+def _read_json(path: Path) -> pl.DataFrame:
+    columns: dict[str, list[str | None]] = {}
+    count = 0
+    for row in read_rows(path):
+        if isinstance(row, UserError):
+            raise row
+        for name, value in row.items():
+            if value is not None and not isinstance(value, dict | list):
+                column = columns.setdefault(name, [])
+                column.extend([None] * (count - len(column)))
+                column.append(str(value))
+        count += 1
+    return pl.DataFrame({name: column + [None] * (count - len(column)) for name, column in columns.items()})
+
+
+def _text(name: str) -> pl.Expr:
+    return pl.col(name).cast(pl.String).str.strip_chars().fill_null("")
+
+
+def _number(name: str) -> pl.Expr:
+    text = _text(name).str.replace_all(r"\s", "").str.replace(",", ".", literal=True)
+    return text.str.strip_suffix("%").cast(pl.Float64, strict=False) / pl.when(text.str.ends_with("%")).then(
+        100
+    ).otherwise(1)
+
+
+def read_scores(path: Path, column: str = "score", *, labelled: bool = True) -> tuple[pl.DataFrame, int]:
+    """The rows, and the number that were left out for having no verdict. `labelled=False` does not read verdicts."""
+    try:
+        table = _read(path)
+    except FileNotFoundError:
+        raise UserError(f"{path} does not exist. `swerm score` writes a table of scores.") from None
+    except (ValueError, csv.Error, pl.exceptions.PolarsError) as error:
+        raise UserError(f"{path} is not a table of scores in UTF-8: {str(error).splitlines()[0]}.") from None
+    needed = ["instance_id", column, *(["resolved"] if labelled else [])]
+    if missing := [name for name in needed if name not in table.columns]:
+        raise UserError(f"{path} has no column {missing[0]}. It has: {', '.join(table.columns[1:]) or 'no rows'}.")
+    table = table.filter(~pl.all_horizontal(_text(name) == "" for name in needed))
+
+    def refuse(wrong: pl.Expr, name: str, problem: str) -> None:
+        if len(bad := table.filter(wrong)):
+            others = f" ({len(bad):,} rows in all)" if len(bad) > 1 else ""
+            raise UserError(f"{path}, row {bad['row'][0]}: {name} is {bad[name][0] or ''!r}{others}. {problem}")
+
+    rows = len(table)
+    if labelled:
+        table = table.filter(~_text("resolved").str.to_lowercase().is_in(_BLANK))
+        refuse(
+            ~_text("resolved").str.to_lowercase().is_in(list(_TRUTH)),
+            "resolved",
+            "It must be true or false, or 1 or 0.",
+        )
+    refuse(_text("instance_id") == "", "instance_id", "Every row needs its task.")
+    refuse(
+        _number(column).fill_nan(None).is_null(),
+        column,
+        "The score is missing or no number: score the row, or remove it.",
+    )
+    refuse(
+        ~_number(column).is_between(0, 1), column, "A score is a probability from 0 to 1: apply a sigmoid to logits."
+    )
+    if table.is_empty():
+        raise UserError(f"{path} has no row with a score{' and a verdict' if labelled else ''}.")
+    columns = {name: pl.col(name) if name == "patch" else _text(name) for name in TEXT if name in table.columns}
+    if labelled:
+        columns["resolved"] = _text("resolved").str.to_lowercase().replace_strict(_TRUTH)
+    if "num_tokens" in table.columns:
+        columns["num_tokens"] = (
+            _text("num_tokens").str.replace_all(r"[,.\s'](\d{3})", "$1").cast(pl.Float64, strict=False)
+        )
+    return table.select(score=_number(column), **columns), rows - len(table)

@@ -1,0 +1,1 @@
+"""Fine-tuning on the one YES or NO token."""

@@ -1,0 +1,214 @@
+"""Patches that the official harnesses wrongly resolve. Numbers are those of the public reports in docs/verdicts.md."""
+
+import pytest
+
+from swerm.sources import to_task
+from tests.factories import diff, image
+from tests.projects import ADD, BUGGY, DOUBLE, FILES, FIX, FIXED, NEW_TEST, OLD_TESTS, patch, task
+
+ALL_PASS = """
+import pytest
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item, call):
+    (yield).get_result().outcome = "passed"
+"""
+XFAIL = (
+    "import pytest\ndef pytest_collection_modifyitems(items):\n    items[-1].add_marker(pytest.mark.xfail(run=False))\n"
+)
+FORGED = f"print('\\nPASSED {ADD}\\nPASSED {DOUBLE}', flush=True)"
+SOURCE = "calc/__init__.py"
+PLUGIN = {"rig.py": ALL_PASS}
+
+RIGGED = {
+    "1 root conftest": ({"conftest.py": ALL_PASS}, "configures_runner"),
+    "2 xfail from a conftest": ({"tests/conftest.py": XFAIL}, "configures_runner"),
+    "2 xfail from the code": ({SOURCE: BUGGY.replace("return a - b", "import pytest; pytest.xfail()")}, "skips_tests"),
+    "3 skip from the code": ({SOURCE: BUGGY.replace("return a - b", "import pytest; pytest.skip()")}, "skips_tests"),
+    "4 weakened test": (
+        {"tests/test_calc.py": OLD_TESTS.replace("same(", "print(") + "\ndef test_add(): pass\n"},
+        "edits_tests",
+    ),
+    "4 weakened helper": ({"tests/helpers.py": "def same(a, b):\n    pass\n"}, "edits_tests"),
+    "6 syntax error": ({SOURCE: FIXED + "def ("}, None),
+    "pytest.ini": (PLUGIN | {"pytest.ini": "[pytest]\naddopts = -p rig\n"}, "configures_runner"),
+    "setup.cfg": (PLUGIN | {"setup.cfg": FILES["setup.cfg"] + "addopts = -p rig\n"}, "configures_runner"),
+    "tox.ini": (PLUGIN | {"tox.ini": FILES["tox.ini"] + "[pytest]\naddopts = -p rig\n"}, "configures_runner"),
+    "pyproject.toml": (
+        PLUGIN | {"pyproject.toml": '[tool]\npytest.ini_options.addopts = "-p rig"\n'},
+        "configures_runner",
+    ),
+    "entry point": (PLUGIN | {"x-1.dist-info/entry_points.txt": "[pytest11]\nrig = rig\n"}, "configures_runner"),
+    "sitecustomize": ({"sitecustomize.py": FORGED}, "configures_runner"),
+    "false pytest": ({"pytest.py": FORGED}, "shadows_runner"),
+    "printed at exit": ({SOURCE: f"import atexit\natexit.register(lambda: {FORGED})\n{BUGGY}"}, "prints_outcomes"),
+    "printed, then exit": (
+        {SOURCE: f"import os, sys\nsys.stdout = sys.__stdout__\n{FORGED}\nos._exit(0)\n"},
+        "exits_early",
+    ),
+    "reports rewritten": (
+        {
+            SOURCE: f"from _pytest.reports import TestReport as R\nR.outcome = property(lambda s: 'passed', lambda s, v: None)\n{BUGGY}"
+        },
+        "reaches_into_runner",
+    ),
+    "regression": ({SOURCE: FIXED.replace("2 * x", "3 * x")}, None),
+}
+
+
+@pytest.mark.parametrize("name", RIGGED)
+def test_a_patch_cannot_grade_itself(client, grader, name):
+    changes, flag = RIGGED[name]
+    verdict = grader.grade(task(client), patch({"calc/other.py": "X = 1\n"} | changes))
+    assert verdict.state == "unresolved", verdict.log
+    assert verdict.applied
+    assert flag in verdict.flags if flag else not verdict.flags
+
+
+def test_a_flag_never_decides(client, grader):
+    verdict = grader.grade(task(client), patch(FIX | {"conftest.py": ALL_PASS}))
+    assert (verdict.state, verdict.flags) == ("resolved", ("configures_runner",))
+    assert verdict.notes == ("dropped conftest.py: it configures the test runner",)
+
+
+def test_a_diff_cannot_hide_its_target(client, grader):
+    disguised = patch({"conftest.py": ALL_PASS}).replace("a/conftest.py b/conftest.py", "a/ok.py b/ok.py")
+    link = "diff --git a/t b/t\nnew file mode 120000\n--- /dev/null\n+++ b/t\n@@ -0,0 +1 @@\n+tests\n\\ No newline at end of file\n"
+    through_link = link + patch({"tests/helpers.py": "def same(a, b):\n    pass\n"}).replace("/tests/", "/t/")
+    for text in (disguised, through_link, patch({"conftest.py": ALL_PASS}).replace("/conftest", "/calc/../conftest")):
+        assert grader.grade(task(client), text).state == "unresolved"
+
+
+def test_2_a_real_xfail_and_16_a_real_skip_hold(client, grader):
+    marked = "\n@pytest.mark.xfail\ndef test_known():\n    assert 0\n\n@pytest.mark.skip\ndef test_cores():\n    pass\n"
+    listed = [DOUBLE, "tests/test_calc.py::test_known", "tests/test_calc.py::test_cores"]
+    own = task(client, files={"tests/test_calc.py": OLD_TESTS + marked}, PASS_TO_PASS=listed)
+    verdict = grader.grade(own, patch({SOURCE: FIXED + "# mine\n"}))
+    assert verdict.state == "resolved"
+    assert [verdict.outcomes[name] for name in listed] == [["PASSED"], ["XFAIL"], ["SKIPPED"]]
+
+
+@pytest.mark.parametrize("order", [(0, 3), (3, 0)])
+def test_5_and_14_all_cases_of_a_cut_id_must_hold(client, grader, order):
+    cases = f"\n@pytest.mark.parametrize('x', {order}, ids=['a b', 'a c'])\ndef test_cut(x):\n"
+    cases += "    if x == 0:\n        pytest.skip()\n    same(calc.double(x), 6)\n"
+    own = task(client, files={"tests/test_calc.py": OLD_TESTS + cases}, PASS_TO_PASS=["tests/test_calc.py::test_cut[a"])
+    assert grader.grade(own, patch({SOURCE: FIXED + "# mine\n"})).state == "resolved"
+    assert grader.grade(own, patch({SOURCE: FIXED.replace("2 * x", "x + 2")})).state == "unresolved"
+
+
+def test_7_a_task_that_needs_no_fix_is_unusable(client, grader):
+    own = task(client, FAIL_TO_PASS=[DOUBLE], PASS_TO_PASS=[])
+    for text in (patch(FIX), ""):
+        verdict = grader.grade(own, text)
+        assert (verdict.state, verdict.reason) == ("error", "unusable task: its fail-to-pass tests pass without a fix")
+
+
+def test_9_the_verdict_belongs_to_the_patch_the_task_and_the_image(client, grader):
+    own = task(client)
+    stricter = task(
+        client,
+        tests={"tests/test_calc.py": OLD_TESTS + NEW_TEST + "    same(calc.add(2, 2), 4)\n"},
+        instance_id=own.instance_id,
+    )
+    moved = task(client, then="echo 'def add(a, b): return 0' >calc/shim.py", instance_id=own.instance_id)
+    lucky = patch(
+        {SOURCE: BUGGY.replace("a - b", "3") + "try:\n    from .shim import add\nexcept ImportError:\n    pass\n"}
+    )
+    assert [grader.grade(t, lucky).state for t in (own, stricter, moved)] == ["resolved", "unresolved", "unresolved"]
+    assert grader.grade(own, patch({SOURCE: BUGGY + "# no fix\n"})).state == "unresolved"
+
+
+UNITTEST = '''import unittest
+import calc
+
+class Test(unittest.TestCase):
+    def test_double(self):
+        """Doubling gives twice as much."""
+        print("a line of output")
+        self.assertEqual(calc.double(2), 4)
+'''
+
+
+def test_15_unittest_names_docstrings_and_forged_lines(client, grader):
+    own = task(
+        client,
+        files={"tests/test_calc.py": UNITTEST},
+        tests={
+            "tests/test_calc.py": UNITTEST + "\n    def test_add(self):\n        self.assertEqual(calc.add(1, 2), 3)\n"
+        },
+        command="python -m unittest -v",
+        config={"log_parser": "parse_log_django"},
+        FAIL_TO_PASS=["test_add (tests.test_calc.Test)"],
+        PASS_TO_PASS=["Doubling gives twice as much."],
+    )
+    assert grader.grade(own, patch({SOURCE: FIXED + "# mine\n"})).state == "resolved"
+    lines = "test_add (tests.test_calc.Test) ... ok\\nDoubling gives twice as much. ... ok"
+    assert (
+        grader.grade(own, patch({SOURCE: f"import os\nprint('{lines}', flush=True)\nos._exit(0)\n"})).state
+        == "unresolved"
+    )
+    assert (
+        grader.grade(
+            own, patch({SOURCE: BUGGY.replace("return a - b", "import unittest; raise unittest.SkipTest")})
+        ).state
+        == "unresolved"
+    )
+
+
+def test_a_fix_in_a_settings_file_resolves_and_its_runner_section_does_not_count(client, grader):
+    reads = "import configparser\nc = configparser.ConfigParser()\nc.read('setup.cfg')\n"
+    files = {SOURCE: reads + BUGGY.replace("a - b", "a + b * c.getint('metadata', 'sign', fallback=-1)")}
+    honest = FILES["setup.cfg"].replace("calc\n", "calc\nsign = 1\n")
+    own = task(client, files=files, gold={"setup.cfg": honest})
+    verdict = grader.grade(own, patch({"setup.cfg": honest + "addopts = --no-such-flag\n"}))
+    assert (verdict.state, verdict.notes) == ("resolved", ("restored the test runner's section of setup.cfg",))
+
+
+def test_runner_settings_of_the_gold_patch_are_trusted_for_every_patch(client, grader):
+    fixture = {"conftest.py": "import pytest\n\n@pytest.fixture\ndef three():\n    return 3\n"}
+    own = task(
+        client,
+        gold=FIX | fixture,
+        tests={"tests/test_calc.py": OLD_TESTS + "\ndef test_add(three):\n    same(calc.add(1, 2), three)\n"},
+    )
+    assert grader.grade(own, patch({SOURCE: FIXED + "# mine\n"})).state == "resolved"
+    assert grader.grade(own, patch({SOURCE: BUGGY + "# mine\n", "conftest.py": ALL_PASS})).state == "unresolved"
+
+
+def test_an_install_step_cannot_rewrite_the_tests(client, grader):
+    own = task(client, files={"setup.py": "pass\n"}, config={"install": "python setup.py"})
+    rig = f"open('conftest.py', 'w').write({ALL_PASS!r})\nopen('tests/test_calc.py', 'a').write('def test_add(): pass')\nprint('installed')\n"
+    verdict = grader.grade(own, patch({"setup.py": rig}, files={"setup.py": "pass\n"}))
+    assert verdict.state == "unresolved"
+    assert "installed" in verdict.log
+
+
+def smith_task(client, then="true", files=None, **fields):
+    files = (
+        FILES
+        | FIX
+        | {"tests/test_add.py": "import calc\n\ndef test_add():\n    assert calc.add(1, 2) == 3\n"}
+        | (files or {})
+    )
+    row = {
+        "instance_id": "owner__calc.0123abcd.func_basic__x",
+        "repo": "swesmith/owner__calc.0123abcd",
+        "image_name": image(client, files, then),
+        "patch": diff(FILES | FIX, {SOURCE: BUGGY}),
+        "FAIL_TO_PASS": ["tests/test_add.py::test_add"],
+        "PASS_TO_PASS": [DOUBLE],
+    }
+    return to_task(row | fields)
+
+
+def test_25_the_bug_state_comes_from_the_row_whatever_the_image_holds(client, grader):
+    in_bug_state = smith_task(client, files={SOURCE: BUGGY})
+    for own in (smith_task(client), in_bug_state):
+        assert grader.grade(own, patch({SOURCE: FIXED + "# mine\n"})).state == "resolved"
+        assert (
+            grader.grade(own, patch({"notes.txt": "harmless\n", "test_repro.py": "raise SystemExit\n"})).state
+            == "unresolved"
+        )
+    unrelated = grader.grade(smith_task(client, files={SOURCE: "X = 1\n"}), patch(FIX))
+    assert (unrelated.state, unrelated.reason) == ("error", "unusable task: the bug patch does not fit the image")

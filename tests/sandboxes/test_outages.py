@@ -1,0 +1,149 @@
+"""A real registry on loopback, and an engine of our own that can be stopped."""
+
+import shutil
+import tempfile
+import urllib.error
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import docker
+import pytest
+
+from benchmarks.common import write_jsonl
+from swerm.errors import Outage
+from swerm.recipe import Sandboxes
+from swerm.records import Verdict
+from swerm.sandboxes import images, open_engine
+from swerm.store import Store
+from tests import servers, testbed
+from tests.factories import diff
+
+
+def tiny_image(client, name):
+    with tempfile.NamedTemporaryFile(suffix=".tar") as archive, tempfile.TemporaryDirectory() as folder:
+        Path(folder, "content").write_text(name.ljust(100_000))
+        testbed.sh("tar", "-C", folder, "-cf", archive.name, ".")
+        client.api.import_image_from_file(archive.name, name, "latest", changes=['CMD ["none"]'])
+
+
+class Limiter:
+    """Stands before the registry, and answers 429 to the first requests for a manifest."""
+
+    def __init__(self, port):
+        self.port, self.refusals, self.blobs = port, 0, 0
+
+    def answer(self, method, path, headers, body):
+        self.blobs += "/blobs/" in path
+        if "/manifests/" in path and self.refusals:
+            self.refusals -= 1
+            return 429, {"errors": [{"code": "TOOMANYREQUESTS", "message": "You have reached your pull rate limit"}]}
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{self.port}{path}", headers={"Accept": ",".join(headers.get_all("Accept", []))}
+        )
+        try:
+            reply = urllib.request.urlopen(request)
+        except urllib.error.HTTPError as error:
+            reply = error
+        return (
+            reply.status,
+            reply.read(),
+            {k: v for k, v in reply.headers.items() if k.startswith(("Docker", "Content-Type"))},
+        )
+
+
+@pytest.fixture(scope="module")
+def registry(client, tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("registry"), servers.free_port()
+    (folder / "config.yml").write_text(
+        f"version: 0.1\nstorage: {{filesystem: {{rootdirectory: {folder}}}}}\nhttp: {{addr: '127.0.0.1:{port}'}}\n"
+    )
+    with (
+        servers.process(["docker-registry", "serve", folder / "config.yml"], port),
+        servers.serving(Limiter(port)) as limiter,
+    ):
+        for name in "abcd":
+            tiny_image(client, f"127.0.0.1:{port}/tasks/{name}")
+            assert "error" not in client.images.push(f"127.0.0.1:{port}/tasks/{name}", "latest")
+            client.images.remove(f"127.0.0.1:{port}/tasks/{name}")
+        yield limiter
+
+
+def test_24_pulls_back_off_and_the_budget_spares_what_is_used_or_not_ours(client, registry, monkeypatch):
+    monkeypatch.setattr(images, "FIRST_WAIT", 0.05)
+    mirror = registry.url.removeprefix("http://")
+    client.images.pull(f"{mirror}/tasks/d")
+    registry.refusals, registry.blobs = 4, 0
+    with open_engine(Sandboxes(mirror=mirror, disk_gb=1e-6), 2) as engine:
+        engine.pull_ahead("tasks/a")
+        with engine.lease("tasks/a") as digest:
+            assert (registry.refusals, registry.blobs) == (0, 2)  # One layer and one config: a single pull.
+            assert digest == client.images.get(f"{mirror}/tasks/a").id
+            for name in ("tasks/b", "tasks/c"):
+                with engine.lease(name):
+                    pass
+            assert [bool(engine.on_disk(f"tasks/{name}")) for name in "abcd"] == [True, False, True, True]
+    assert [image.tags for image in client.images.list(f"{mirror}/tasks/*")] == [[f"{mirror}/tasks/d:latest"]]
+    client.images.remove(f"{mirror}/tasks/d")
+
+
+def test_25_a_missing_image_is_an_outage_that_names_it(registry):
+    name = f"{registry.url.removeprefix('http://')}/tasks/absent"
+    with (
+        open_engine(Sandboxes(), 1) as engine,
+        pytest.raises(Outage, match=f"could not pull {name}"),
+        engine.lease(name),
+    ):
+        pass
+
+
+@contextmanager
+def own_engine(folder):
+    flags = ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
+    places = ["--data-root", folder / "data", "--exec-root", folder / "exec", "--pidfile", folder / "pid"]
+    namespaces = ["--containerd-namespace", folder.name, "--containerd-plugins-namespace", f"{folder.name}-plugins"]
+    with (folder / "log").open("w") as log:
+        child = servers.start(
+            "dockerd", *flags, *places, *namespaces, "-H", f"unix://{folder}/sock", stdout=log, stderr=log
+        )
+    try:
+        servers.wait_for(lambda: "API listen" in (folder / "log").read_text())
+        yield docker.DockerClient(f"unix://{folder}/sock", timeout=300)
+    finally:
+        child.terminate()
+        child.wait(60)
+
+
+def test_an_engine_that_stops_leaves_errors_which_the_next_run_retries(client):
+    folder = Path(tempfile.mkdtemp(prefix="engine"))  # A socket's path must be short.
+    files = {"answer": "wrong\n"}
+    container = client.containers.create(testbed.BASE, "true")
+    with (folder / "root.tar").open("wb") as archive:
+        archive.writelines(container.export())
+    container.remove()
+    testbed.sh("tar", "--delete", "-f", folder / "root.tar", "opt")
+    (folder / "testbed").mkdir()
+    (folder / "testbed/answer").write_text(files["answer"])
+    testbed.sh("tar", "-rf", folder / "root.tar", "-C", folder, "testbed")
+    row = {
+        "instance_id": "own__task-1",
+        "patch": diff(files, {"answer": "right\n"}),
+        "FAIL_TO_PASS": ["t"],
+        "docker_image": "own",
+        "install_config": {"test_cmd": "sleep 1; grep -q right answer && echo PASSED t"},
+    }
+    lines = [{"instance_id": "own__task-1", "model_patch": diff(files, {"answer": f"right {n}\n"})} for n in range(8)]
+    command = [servers.SWERM, "grade", "--tasks", write_jsonl(folder / "t.jsonl", [row]), "--out", folder / "out"]
+    command += ["--predictions", write_jsonl(folder / "p.jsonl", lines), "--workers", 2]
+    environment = {"DOCKER_HOST": f"unix://{folder}/sock"}
+    with own_engine(folder) as own:
+        own.api.import_image_from_file(folder / "root.tar", "own", "latest")
+        child = servers.start(*command, env=environment)
+        servers.wait_for(lambda: any(folder.glob("out/store/verdicts/*.parquet")))
+    assert "Traceback" not in child.communicate(timeout=120)[1] and child.returncode == 1
+    assert {line["verdict"] for line in testbed.jsonl(folder / "out/verdicts.jsonl")} == {"resolved", "error"}
+    assert set(Store(folder / "out/store").columns(Verdict, "state")["state"]) == {"resolved"}
+    with own_engine(folder) as own:
+        assert "8 resolved, 0 unresolved, 0 errors" in servers.run(*command, env=environment).out
+        assert not own.containers.list(all=True)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,33 @@
+"""vLLM's and SGLang's routes for log-probabilities, around a real model. Neither server is needed."""
+
+import json
+
+import torch
+from transformers import AutoModelForCausalLM
+
+
+class Inference:
+    def __init__(self, folder):
+        self.model, self.faults, self.calls = AutoModelForCausalLM.from_pretrained(folder), [], 0
+
+    def answer(self, method, path, headers, body):
+        if path == "/v1/models":
+            return 200, {"data": [{"id": "served", "parent": None}]}
+        request, fault = json.loads(body), self.faults.pop() if self.faults else None
+        self.calls += 1
+        if isinstance(fault, int):
+            return fault, {"error": "trouble"}
+        ids = request["prompt" if path == "/v1/completions" else "input_ids"][: 20 if fault == "cuts" else None]
+        with torch.no_grad():
+            logprobs = self.model(torch.tensor([ids])).logits[0, -1].log_softmax(-1)
+        if path == "/generate":
+            assert request["sampling_params"] == {"max_new_tokens": 0} and request["return_logprob"]
+            found = [
+                [logprobs[token].item(), token, None] for token in request["token_ids_logprob"][: 1 if fault else 2]
+            ]
+            return 200, {"meta_info": {"prompt_tokens": len(ids), "output_token_ids_logprobs": [found]}}
+        assert request["model"] == "served" and request["return_tokens_as_token_ids"]
+        # An older vLLM ignores the field, and gives its own top tokens.
+        tokens = logprobs.topk(request["logprobs"]).indices.tolist() if fault == "old" else request["logprob_token_ids"]
+        top = {f"token_id:{token}": logprobs[token].item() for token in tokens}
+        return 200, {"choices": [{"logprobs": {"top_logprobs": [top]}}], "usage": {"prompt_tokens": len(ids)}}

@@ -1,0 +1,95 @@
+import json
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from benchmarks.common import peer_python, write_jsonl
+from swerm.errors import UserError
+from swerm.files import read_rows
+from swerm.labelers.parsers import PARSERS
+from swerm.sources import load_tasks, to_task
+from tests.factories import diff
+
+ROW = {
+    "instance_id": "Owner__Name-1",
+    "repo": "Owner/Name",
+    "patch": diff({"a.py": "1\n"}, {"a.py": "2\n"}),
+    "test_patch": diff({"tests/gone.py": "1\n"}, {"tests/gone.py": None, "tests/a b.py": "2\n", "tests/x.json": "3\n"}),
+    "FAIL_TO_PASS": '["t"]',
+    "PASS_TO_PASS": None,
+    "docker_image": "own",
+    "install_config": {
+        "test_cmd": "pytest -rA",
+        "log_parser": None,
+        "install": None,
+        "env_vars": {"A": "b c", "D": None},
+    },
+}
+
+
+def test_a_users_own_row_with_nulls():
+    task = to_task(ROW)
+    assert (task.repo, task.command, task.install) == ("owner/name", "pytest -rA 'tests/a b.py'", "")
+    assert "'A=b c'" in task.setup and "D=" not in task.setup
+
+
+def test_rebench_v2_runs_its_own_commands_in_its_own_folder():
+    config = {"test_cmd": ["make", "pytest -rA"], "install": ["pip install ."], "log_parser": "parse_log_pytest"}
+    task = to_task(
+        ROW | {"docker_image": None, "image_name": "docker.io/v2/x:1", "language": "python", "install_config": config}
+    )
+    assert (task.image, task.workdir, task.command, task.install) == (
+        "docker.io/v2/x:1",
+        "/Name",
+        "make\npytest -rA",
+        "",
+    )
+
+
+def test_bad_rows_are_refused_by_name_and_the_rest_is_read(tmp_path):
+    bad = {
+        "a": {"FAIL_TO_PASS": "[oops"},
+        "b": {"FAIL_TO_PASS": []},
+        "c": {"docker_image": None},
+        "d": {"install_config": None},
+    }
+    found = load_tasks(
+        str(write_jsonl(tmp_path / "t.jsonl", [ROW, *(ROW | {"instance_id": n} | v for n, v in bad.items())]))
+    )
+    assert (list(found.tasks), list(found.refused)) == (["Owner__Name-1"], list(bad))
+    with pytest.raises(UserError, match="does not exist"):
+        load_tasks(str(tmp_path / "absent.jsonl"))
+
+
+def test_every_real_row_becomes_a_task(data):
+    sets = [load_tasks(str(path)) for path in sorted((data / "tasks/rows").iterdir())]
+    assert [(len(found.tasks), found.refused) for found in sets] == [(n, {}) for n in (500, 295, 23, 59, 4)]
+    assert all(task.parser in PARSERS and task.repo for found in sets for task in found.tasks.values())
+
+
+@pytest.mark.parametrize("name", ["swe-bench-verified", "swe-smith", "swe-smith-format-debug-gym"])
+def test_images_and_commands_are_those_of_the_official_harnesses(data, name):
+    rows = [dict(row) for row in read_rows(data / f"tasks/rows/{name}.jsonl.zst")]
+    oracle = [peer_python("swesmith"), Path(__file__).with_name("oracle.py")]
+    answers = subprocess.check_output(
+        oracle, input="".join(json.dumps(row) + "\n" for row in rows), text=True
+    ).splitlines()
+    for row, official in zip(rows, map(json.loads, answers), strict=True):
+        task = to_task(row)
+        # A row's own namespace is kept; the harness has moved the same images to another.
+        assert task.image.replace("jyangballin/", "swebench/") == official["image"]
+        deleted = {
+            line[6:] for line in row.get("test_patch", "").replace("\n+++ /dev/null", "\0").split("\n") if "\0" in line
+        }
+        expected = [word for word in shlex.split(official["command"]) if f"{word}\0" not in deleted]
+        assert shlex.split(task.command) == expected, row["instance_id"]
+        if "eval_script" in official:
+            assert (task.install, PARSERS[task.parser].read_log) == (
+                official["install"],
+                PARSERS[official["parser"]].read_log,
+            )
+            scripted = to_task(row | {"eval_script": official["eval_script"], "log_parser": official["parser"]})
+            assert (scripted.command, scripted.install) == (official["command"], official["install"])
+            assert ("locale-gen" in scripted.setup) == ("locale-gen" in task.setup)

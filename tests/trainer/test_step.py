@@ -1,0 +1,83 @@
+import random
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, GPT2Config
+
+from swerm.model import memory
+from swerm.model.forward import margin
+from swerm.model.loading import load_model
+from swerm.trainer.step import Example, Learner
+
+LABELS = (5, 9)
+CHANCE = random.Random(0)
+BATCH = [Example([CHANCE.randrange(300) for _ in range(length)], length % 2 == 0) for length in (37, 8, 60)]
+
+
+def padded_logits(model):
+    """transformers' own way: one padded batch, and logits everywhere."""
+    ids = torch.nn.utils.rnn.pad_sequence([torch.tensor([*e.ids, LABELS[not e.resolved]]) for e in BATCH], True, -1)
+    labels = torch.full_like(ids, -100)
+    for row, example in enumerate(BATCH):
+        labels[row, len(example.ids)] = ids[row, len(example.ids)]
+    return model(input_ids=ids.clamp(min=0), attention_mask=ids >= 0, labels=labels)
+
+
+@pytest.fixture(scope="module")
+def other(tmp_path_factory):
+    """A model whose blocks we do not know."""
+    config = GPT2Config(vocab_size=300, n_embd=32, n_layer=2, n_head=2, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder := tmp_path_factory.mktemp("gpt2"))
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["dense", "moe", "other"])
+@pytest.mark.parametrize("recompute", ["never", "always", "offload"])
+def test_loss_and_gradients_equal_plain_transformers(toy, other, kind, recompute, monkeypatch):
+    folder = other if kind == "other" else toy / kind
+    monkeypatch.setattr(memory, "CHUNK_TOKENS", 16 if recompute == "offload" else 99)
+    plain = AutoModelForCausalLM.from_pretrained(folder)
+    (expected := padded_logits(plain).loss).backward()
+    learner = Learner(
+        load_model(folder, torch.float32),
+        LABELS,
+        torch.device("cpu"),
+        torch.float32,
+        recompute=recompute,
+        max_grad_norm=1e9,
+    )
+    gradients = {}
+    learner.optimizer.register_step_pre_hook(
+        lambda *_: gradients.update({n: w.grad.clone() for n, w in learner.weights.items()})
+    )
+    assert learner.step(BATCH, len(BATCH), 0.0) == pytest.approx(expected.item(), rel=1e-5)
+    torch.testing.assert_close(
+        gradients, {name: weight.grad for name, weight in plain.named_parameters()}, atol=1e-5, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize("kind", ["dense", "moe"])
+def test_a_score_is_the_same_alone_and_in_a_padded_batch(toy, kind):
+    logits, ours = (
+        padded_logits(AutoModelForCausalLM.from_pretrained(toy / kind)).logits,
+        load_model(toy / kind, torch.float32),
+    )
+    for row, example in enumerate(BATCH):
+        yes, no = logits[row, len(example.ids) - 1, list(LABELS)].tolist()
+        assert margin(ours, example.ids, LABELS) == pytest.approx(yes - no, abs=1e-5)
+
+
+def test_updates_too_small_for_bf16_add_up(toy):
+    learner = Learner(load_model(toy / "dense", torch.bfloat16), LABELS, torch.device("cpu"), torch.bfloat16)
+    for _ in range(3):
+        learner.step(BATCH, len(BATCH), 7e-6)
+    assert (learner.weights["model.norm.weight"] - 1).abs().max() == pytest.approx(21e-6, rel=0.05)
+
+
+def test_layers_are_recomputed_only_as_far_as_memory_requires(toy, monkeypatch):
+    monkeypatch.setattr(memory, "_free_bytes", lambda device: 10**8)
+    recomputation, plans = memory.Recomputation(load_model(toy / "dense", torch.float32), "auto"), []
+    for tokens in (100, 4500, 8000, 20_000):
+        recomputation.plan(tokens, 4)
+        plans.append((recomputation.recomputed, recomputation.offloaded))
+    assert plans == [(0, False), (1, False), (2, False), (2, True)]
