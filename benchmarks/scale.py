@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import SWERM, real_store, timed, verdict
-from swerm import index
 from swerm.parallel import by_size, ordered_map
 from swerm.records import Label, Message, Trajectory, fingerprint
 from swerm.store import Store
@@ -26,7 +25,8 @@ READ_BACK += "print(sum(len(batch) for batch in rows.iter(1000)))"
 def fill(location, count):
     """Each trajectory joins pieces of real ones, with its digits and two letters swapped in a way of its own."""
     real, store = Store(real_store()), Store(location, create=True)
-    sources = [t for t in real.find(Trajectory, "digest", index.trajectories(real)["digest"]) if t.messages]
+    digests = [digest for part in real.scan(Trajectory, "digest") for digest in part["digest"].to_pylist()]
+    sources = sorted((t for t in real.find(Trajectory, "digest", digests) if t.messages), key=lambda t: t.id)
 
     def varied(number):
         chance = random.Random(number)

@@ -3,6 +3,7 @@
 import fcntl
 import io
 import json
+import mmap
 import os
 import re
 import tempfile
@@ -11,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 import pyarrow as pa
@@ -22,11 +23,12 @@ from swerm.records import fingerprint
 
 MAX_DOCUMENT_BYTES = 512 << 20
 _LAZY_FROM_BYTES = 1 << 14
+_COMPRESSED = (".gz", ".bz2", ".zst")
 BOM = b"\xef\xbb\xbf"
 Row = Mapping[str, Any]
 
 
-def parse_json(data: bytes | str | msgspec.Raw) -> Any:
+def parse_json(data: bytes | str | memoryview | msgspec.Raw) -> Any:
     try:
         return msgspec.json.decode(data)
     except msgspec.DecodeError:
@@ -65,23 +67,27 @@ def last_item(row: Row, key: str) -> Any:
     return row[key][-1] if row[key] else None
 
 
-def _parse_document(data: bytes) -> Any:
+def _parse_document(content: bytes | mmap.mmap) -> Any:
+    """The value, or a UserError that says why there is none."""
+    data = memoryview(content)[len(BOM) * (content[: len(BOM)] == BOM) :]
     if len(data) > MAX_DOCUMENT_BYTES:
-        raise UserError(f"it is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB for one JSON document")
+        return UserError(f"it is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB for one JSON document")
     try:
         if len(data) > _LAZY_FROM_BYTES:
             with suppress(msgspec.DecodeError):
                 return LazyRow(msgspec.json.decode(data, type=dict[str, msgspec.Raw]))
         return parse_json(data)
     except RecursionError:
-        raise UserError("its JSON is nested deeper than the limit of about 1,000 levels") from None
+        return UserError("its JSON is nested deeper than the limit of about 1,000 levels")
     except ValueError as error:
-        raise UserError(f"it is cut short or is not JSON in UTF-8 ({error})") from None
+        return UserError(f"it is cut short or is not JSON in UTF-8 ({error})")
 
 
-def open_bytes(path: Path) -> io.BufferedReader:
+def open_bytes(path: Path) -> IO[bytes]:
     """Opens a file, and decompresses it if its name ends in .gz, .bz2 or .zst."""
-    return io.BufferedReader(pa.input_stream(str(path)), 1 << 16)
+    if path.suffix in _COMPRESSED:
+        return io.BufferedReader(pa.input_stream(str(path)), 1 << 20)
+    return path.open("rb")
 
 
 def documents(path: Path) -> Iterator[Any]:
@@ -90,40 +96,36 @@ def documents(path: Path) -> Iterator[Any]:
         if path.suffix.lower() == ".parquet":
             for batch in pq.ParquetFile(path).iter_batches(32):
                 yield from batch.to_pylist()
-            return
-        with open_bytes(path) as stream:
-            yield from _json_documents(stream, ".jsonl" in path.name.lower())
+        elif re.search(r"\.(jsonl|ndjson)\b", path.name, re.I):
+            yield from _lines(path)
+        elif not isinstance(whole := _whole(path), UserError):
+            yield whole
+        else:  # Lines of JSON are often saved as .json.
+            lines = _lines(path)
+            first = next(lines, whole)
+            yield from [whole] if isinstance(first, UserError) else chain([first], lines)
     except (OSError, pa.ArrowException) as error:
         yield UserError(f"it cannot be read ({error})")
 
 
-def _json_documents(stream: io.BufferedReader, named_jsonl: bool) -> Iterator[Any]:
-    def attempt(data: bytes, where: str = "") -> Any:
-        try:
-            return _parse_document(data)
-        except UserError as error:
-            return UserError(f"{where}{error}")
+def _whole(path: Path) -> Any:
+    with open_bytes(path) as stream:
+        if path.suffix in _COMPRESSED or path.stat().st_size == 0:
+            return _parse_document(stream.read(MAX_DOCUMENT_BYTES + 1))
+        return _parse_document(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))  # Most of it is never copied.
 
-    numbered = enumerate(iter(lambda: stream.readline(MAX_DOCUMENT_BYTES + 1).removeprefix(BOM), b""), 1)
-    lines = ((number, line) for number, line in numbered if not line.isspace())
-    if (first := next(lines, None)) is None:
-        return
-    start = first[1].strip()
-    if start.endswith(b"}") or (named_jsonl and start not in (b"{", b"[") and not start.startswith(b"[")):
-        for number, line in chain([first], lines):
-            yield attempt(line, f"line {number}: ")
+
+def _lines(path: Path) -> Iterator[Any]:
+    with open_bytes(path) as stream:
+        for number, line in enumerate(iter(lambda: stream.readline(MAX_DOCUMENT_BYTES + 1), b""), 1):
+            if number == 1 and line.removeprefix(BOM).strip() in (b"{", b"["):  # One document, whatever its name.
+                yield _whole(path)
+                return
+            if not line.isspace():
+                value = _parse_document(line)
+                yield UserError(f"line {number}: {value}") if isinstance(value, UserError) else value
             if len(line) > MAX_DOCUMENT_BYTES:
                 return
-    else:
-        data = b"".join([start, *_chunks(stream)])
-        yield attempt(data)
-
-
-def _chunks(stream: io.BufferedReader) -> Iterator[bytes]:
-    for _ in range((MAX_DOCUMENT_BYTES >> 20) + 1):
-        if not (chunk := stream.read(1 << 20)):
-            return
-        yield chunk
 
 
 def read_rows(path: Path) -> Iterator[Row | UserError]:

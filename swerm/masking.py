@@ -28,7 +28,7 @@ _KEY_START = r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 # A key can be cut off, numbered by `cat -n` or part of a diff: take each following line that holds a run of base64.
 _PRIVATE_KEY = (
     rf"{_KEY_START}(?:[^\n]{{0,8}}\n[^\n]{{0,16}}(?:Proc-Type|DEK-Info)[^\n]*)*"
-    r"""(?:(?:\\[nr]|[\s\d"'+:|-]){0,40}[A-Za-z0-9+/=]{40,})+"""
+    r"""(?:(?:\\[nrt]|[\s\d"'+:|-]){0,40}[A-Za-z0-9+/=]{40,})+"""
     r"(?:[\s\S]{0,100}?-----END [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----)?"
 )
 # An escaped line end, as in the JSON of a tool call, is a word boundary too.
@@ -36,12 +36,11 @@ _SECRET = re.compile(rf"(?:(?<![A-Za-z0-9])|(?<=\\[nt]))(?:{'|'.join(_TOKENS)})|
 _SUSPECT = "|".join([*_TOKENS, rf"""{_NAMES}[\\"' :=]{{0,12}}[A-Za-z0-9/+]{{32}}""", _KEY_START]).replace(r"\b", "")
 
 
-def may_hold_secret(data: bytes | str) -> bool:
-    """A quick first look. RE2 reads all patterns in one pass, some fifty times as fast as `re`."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
+def may_hold_secret(text: str) -> bool:
+    """A quick first look. Rust's engine reads all patterns in one pass, at gigabytes a second."""
+    import polars as pl
 
-    return bool(pc.match_substring_regex(pa.scalar(data, pa.large_binary()), _SUSPECT).as_py())
+    return bool(pl.Series([text]).str.contains(_SUSPECT)[0])
 
 
 def mask(text: str) -> str:

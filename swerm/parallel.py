@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -26,7 +27,8 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int, *,
     """Like `map`, in threads. With `fork`, in processes where that is safe: on Linux, with no other thread alive."""
     global _inherited
     pool: ProcessPoolExecutor | ThreadPoolExecutor
-    if fork and workers > 1 and os.uname().sysname == "Linux" and threading.active_count() == 1:
+    alone = threading.active_count() == 1 and "polars" not in sys.modules  # polars has threads of its own.
+    if fork and workers > 1 and alone and sys.platform == "linux":
         _inherited, function = function, _call_inherited
         pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
     else:

@@ -269,8 +269,7 @@ def load_recipe(path: str | Path) -> Recipe:
 
 def with_flags(section: S, **flags: Any) -> S:
     """The section with those flags that were given."""
-    values = {name: getattr(section, name) for name in section.model_fields_set | ({"out"} & vars(section).keys())}
-    return _checked(type(section), values | {name: value for name, value in flags.items() if value is not None})
+    return _checked(type(section), vars(section) | {name: value for name, value in flags.items() if value is not None})
 
 
 def _checked(kind: type[S], values: dict[str, Any], prefix: str = "", folder: Path | None = None) -> S:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
 
+from swerm.columns import column
 from swerm.errors import UserError
 from swerm.files import write_whole
 from swerm.hub import hub_id, local_folder
@@ -53,10 +54,12 @@ def _json_columns(kind: type) -> dict[str, msgspec.json.Decoder[Any]]:
 
 
 def to_table(kind: type, records: Sequence[Any]) -> pa.Table:
-    columns = {name: [getattr(record, name) for record in records] for name in schema(kind).names}
-    for name in _json_columns(kind):
-        columns[name] = [msgspec.json.encode(value) for value in columns[name]]
-    return pa.table(columns, schema(kind))
+    arrays = []
+    for field in schema(kind):
+        values = [getattr(record, field.name) for record in records]
+        nested = field.name in _json_columns(kind)
+        arrays.append(column(list(map(msgspec.json.encode, values)) if nested else values, field.type))
+    return pa.Table.from_arrays(arrays, schema=schema(kind))
 
 
 def from_row(kind: type[R], row: dict[str, Any]) -> R:
@@ -165,23 +168,32 @@ class Store:
             if hits := {key: at for at, key in enumerate(stored[start:end]) if key in wanted}:
                 table = self._read(kind, path, columns or schema(kind).names, group)
                 wanted -= hits.keys()
-                yield from (table.slice(at, 1).to_pylist()[0] for at in hits.values())
+                # JSON stays bytes, which its decoder reads without a copy to text.
+                plain = table.drop_columns(
+                    nested := [name for name in table.column_names if name in _json_columns(kind)]
+                )
+                for at in hits.values():
+                    row = plain.slice(at, 1).to_pylist()[0]
+                    yield row | {
+                        name: memoryview(cell.as_buffer()) if (cell := table[name][at]).is_valid else None
+                        for name in nested
+                    }
 
     def rows(
-        self, kind: type, column: str, values: Collection[str], columns: Sequence[str] | None = None
+        self, kind: type, by: str, values: Collection[str], columns: Sequence[str] | None = None
     ) -> Iterator[dict[str, Any]]:
         """Streams one stored row for each of `values`."""
         wanted = set(values)
-        for path, keys in self._read_all(kind, [column]) if wanted else ():
-            if not wanted.isdisjoint(stored := keys[column].to_pylist()):
+        for path, keys in self._read_all(kind, [by]) if wanted else ():
+            if not wanted.isdisjoint(stored := keys[by].to_pylist()):
                 with suppress(FileNotFoundError):
                     yield from self._rows_in(kind, path, stored, wanted, columns)
 
-    def lookup(self, kind: type[R], column: str) -> Callable[[str], R | None]:
+    def lookup(self, kind: type[R], by: str) -> Callable[[str], R | None]:
         """Finds the records that are stored now, one at a time, without listing the store again for each."""
         places: dict[str, tuple[str, list[str]]] = {}
-        for path, keys in self._read_all(kind, [column]):
-            stored = keys[column].to_pylist()
+        for path, keys in self._read_all(kind, [by]):
+            stored = keys[by].to_pylist()
             places |= dict.fromkeys(stored, (path, stored))
 
         def get(key: str) -> R | None:
@@ -190,12 +202,12 @@ class Store:
             try:
                 return from_row(kind, next(self._rows_in(kind, *places[key], {key}, None)))
             except FileNotFoundError:
-                return next(self.find(kind, column, [key]), None)
+                return next(self.find(kind, by, [key]), None)
 
         return get
 
-    def find(self, kind: type[R], column: str, values: Collection[str]) -> Iterator[R]:
-        return (from_row(kind, row) for row in self.rows(kind, column, values))
+    def find(self, kind: type[R], by: str, values: Collection[str]) -> Iterator[R]:
+        return (from_row(kind, row) for row in self.rows(kind, by, values))
 
     def compact(self, min_parts: int = 64) -> None:
         """Merges small parts. The merged part is written first, so readers and writers may go on meanwhile."""

@@ -6,7 +6,7 @@ import re
 import threading
 import unicodedata
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -183,16 +183,30 @@ def _fastest(definition: str) -> Encode:
                 return cast(Sequence[int], giga.encode(text))
 
         return encode
-    try:
-        fast = fastokens.Tokenizer.from_json_str(definition)
-        fast.no_truncation()
-        return lambda text: memoryview(fast.encode_batch_flat([text])[0]).cast("I")
-    except (RuntimeError, ValueError):
+
+    @cache
+    def reference() -> Any:
         import tokenizers
 
-        reference = tokenizers.Tokenizer.from_str(definition)
-        reference.no_truncation()
-        return lambda text: reference.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        tokenizer = tokenizers.Tokenizer.from_str(definition)
+        tokenizer.no_truncation()
+        return tokenizer
+
+    def slowly(text: str) -> Sequence[int]:
+        return cast(Sequence[int], reference().encode_batch_fast([text], add_special_tokens=False)[0].ids)
+
+    def quickly(text: str) -> Sequence[int]:
+        try:
+            return memoryview(fast.encode_batch_flat([text])[0]).cast("I")
+        except ValueError:  # A byte that the vocabulary lacks, as SmolLM2's does some control characters.
+            return slowly(text)
+
+    try:
+        fast = fastokens.Tokenizer.from_json_str(definition)
+    except (RuntimeError, ValueError):
+        return slowly
+    fast.no_truncation()
+    return quickly
 
 
 def _tiktoken(source: Path | str) -> Encode:

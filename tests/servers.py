@@ -33,6 +33,7 @@ class Finished(NamedTuple):
 
 def start(*command, env=None, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # A background job ignores it.
     return subprocess.Popen([str(part) for part in command], env=os.environ | (env or {}), **pipes | options)
 
 

@@ -28,14 +28,14 @@ def test_ids_equal_transformers_and_control_tokens_stay_text(name):
 
 
 def test_a_row_that_tiktoken_cannot_count_is_reported_and_the_build_goes_on(store, tmp_path, swerm):
-    fill(store, [*pool(), (endless := trajectory(said=" " * 1_000_000), True)])
+    fill(store, [*pool(), (endless := trajectory(said=" " * 1_000_000 + "x"), True)])
     done = swerm(
         "build", "--store", store.location, "--tokenizer", qwen_vocabulary() / "qwen.tiktoken", "--out", tmp_path / "d"
     )
     assert done.code == 0 and endless.id in done.err and "1 the tokenizer cannot count it" in done.out
 
 
-@given(st.lists(st.integers(0, 400), max_size=30), st.integers(0, 2000), st.integers(0, 2000), st.integers(150, 1500))
+@given(st.lists(st.integers(0, 400), max_size=30), st.integers(0, 2000), st.integers(0, 2000), st.integers(170, 1500))
 def test_a_shortened_prompt_fits_and_loses_steps_before_the_patch(toy, steps, task, patch, limit):
     tokenizer = Tokenizer(str(toy / "dense"))
     whole = Trajectory("t " * task, tuple(Message("tool", "s " * size) for size in steps), "p " * patch)

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that help is instant."""
 
+import gc
 import os
 import signal
 import sys
@@ -30,12 +31,15 @@ for _command in (
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(100_000)  # Parsing makes millions of objects and no cycles. Looking for some took a fifth of it.
     try:
-        sys.exit(1 if app() else 0)
+        sys.exit(1 if app(sys.argv[1:]) else 0)
     except (UserError, Outage) as error:
         warn(f"Error: {error}")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         warn(f"Error: {error}. Mend that and run the command again: finished work is kept.")
+    finally:
+        gc.freeze()  # Spares the collection at exit.
     sys.exit(1)

@@ -48,9 +48,7 @@ def _read_results_file(path: Path, options: Import) -> Results:
     findings = Findings()
     list(Reading(options, {}, findings).read(documents(path), path, must_hold_something=False))
     if not findings.results:
-        raise UserError(
-            f"{(findings.refused or [str(path)])[0]} is no results file. Give a harness report or a list of resolved ids."
-        )
+        raise UserError(f"{(findings.refused or [str(path)])[0]} is no results file. Give a harness's report.")
     verdicts = {name: verdict for results in findings.results for name, verdict in results.verdicts.items()}
     return Results(path, verdicts, findings.results[0].others_failed)
 

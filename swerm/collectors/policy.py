@@ -10,7 +10,7 @@ from typing import Any
 import litellm
 from minisweagent.models.litellm_model import LitellmModel
 from minisweagent.models.litellm_textbased_model import LitellmTextbasedModel
-from tenacity import Retrying, retry_if_not_exception_type, stop_after_attempt, wait_exponential_jitter
+from tenacity import Retrying, retry_if_not_exception_type, stop_after_attempt, wait_random_exponential
 
 from swerm.errors import Outage, UserError
 from swerm.files import parse_json
@@ -102,7 +102,7 @@ class Caller:
         retrying = Retrying(
             retry=retry_if_not_exception_type((PolicyRefused, ContextFull)),
             stop=lambda state: self._stop.is_set() or stop_after_attempt(self._limits.retries + 1)(state),
-            wait=wait_exponential_jitter(FIRST_WAIT, max=60, jitter=FIRST_WAIT),
+            wait=wait_random_exponential(FIRST_WAIT, max=60, min=FIRST_WAIT),
             sleep=self._sleep,
             reraise=True,
         )

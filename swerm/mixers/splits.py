@@ -6,7 +6,7 @@ from swerm.errors import UserError
 from swerm.recipe import Mix
 from swerm.records import Task, fingerprint, upstream_repo
 
-DEFAULT_SHARE = 0.05
+DEFAULT_SHARE = 0.1
 
 
 def _position(group: str) -> float:

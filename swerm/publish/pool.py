@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 
+from swerm import columns
 from swerm.parallel import by_size
 from swerm.publish.shards import GROUP_TOKENS, SHARD_TOKENS, replacing, stored_rows, write_shard
 from swerm.records import Control, Label, Length, Trajectory, fingerprint
@@ -36,7 +37,7 @@ def write_pool(rows: pl.DataFrame, store: Store, counter: str, folder: Path) -> 
             (partial / TABLES[kind]).mkdir()
         for number, shard in enumerate(by_size(entries, lambda entry: entry["num_tokens"], SHARD_TOKENS)):
             groups = by_size(shard, lambda entry: entry["num_tokens"], GROUP_TOKENS)
-            tables = (pa.Table.from_pylist([stored(e["digest"]) | e for e in group], wide) for group in groups)
+            tables = (columns.table([stored(e["digest"]) | e for e in group], wide) for group in groups)
             write_shard(partial / TABLES[Trajectory] / f"part-{number:05}.parquet", wide, tables)
         for kind, frame in narrow.items():
             table = frame.to_arrow().cast(pa.schema([schema(kind).field(name) for name in frame.columns]))

@@ -7,7 +7,7 @@ import httpx2
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RemoteEntryNotFoundError, RepositoryNotFoundError
 from huggingface_hub.utils.tqdm import disable_progress_bars
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from swerm.errors import UserError
 from swerm.manifest import FILE, Manifest, load_manifest
@@ -91,7 +91,7 @@ def push(folder: Path, repo_id: str, private: bool = True) -> tuple[str, bool]:
     disable_progress_bars()
     retrying = Retrying(
         retry=retry_if_exception(_is_passing),
-        wait=wait_exponential_jitter(FIRST_WAIT, max=120, jitter=FIRST_WAIT),
+        wait=wait_random_exponential(FIRST_WAIT, max=120, min=FIRST_WAIT),
         stop=stop_after_attempt(8),
         reraise=True,
     )

@@ -11,6 +11,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from swerm import columns
 from swerm.console import Progress
 from swerm.errors import UserError
 from swerm.files import exclusive
@@ -108,7 +109,7 @@ def write_shards(manifest: Manifest, store: Store, tokenizer: Tokenizer, folder:
         }
 
     def group(pins: list[Pin]) -> pa.Table:
-        return pa.Table.from_pylist([row(pin) for pin in pins], SCHEMA)
+        return columns.table([row(pin) for pin in pins], SCHEMA)
 
     with replacing(folder, FILE) as partial, stored_rows(store, digests, partial) as stored:
         for split, pins in manifest.splits.items():

@@ -122,7 +122,7 @@ class DockerEngine:
                 digest,
                 name=name,
                 entrypoint=["bash"],
-                stdin_open=True,  # If we are killed, its input ends, so it exits and the engine removes it.
+                stdin_open=True,  # If we are killed, its input ends, and it goes when its command is done.
                 user="0",
                 working_dir=workdir,
                 environment={"SWERM_IO": SCRATCH},

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import docker
 from docker.errors import APIError, ImageNotFound
 from docker.utils import parse_repository_tag
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from swerm.errors import Outage
 from swerm.recipe import Sandboxes
@@ -73,7 +73,7 @@ class Images:
         try:
             Retrying(
                 retry=retry_if_exception(lambda error: bool(_PASSING.search(str(error))) and not self._closed.is_set()),
-                wait=wait_exponential_jitter(FIRST_WAIT, max=300),
+                wait=wait_random_exponential(FIRST_WAIT, max=300, min=FIRST_WAIT),
                 stop=stop_after_attempt(8),
                 sleep=self._sleep,
                 reraise=True,

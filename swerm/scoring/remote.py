@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx2
 import numpy as np
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential_jitter
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from swerm.errors import Outage, UserError
 
@@ -42,7 +42,7 @@ class _Server:
         raise UserError(f"{said} Check --server, SWERM_API_KEY, and that --max-tokens fits the server's window.")
 
     def request(self, path: str, body: dict[str, Any] | None = None) -> Any:
-        wait = wait_exponential_jitter(FIRST_WAIT, max=30, jitter=FIRST_WAIT)
+        wait = wait_random_exponential(FIRST_WAIT, max=30, min=FIRST_WAIT)
         retrying = Retrying(
             retry=retry_if_exception_type(Outage), stop=stop_after_attempt(ATTEMPTS), wait=wait, reraise=True
         )

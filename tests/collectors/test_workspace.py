@@ -14,7 +14,7 @@ FUTURE = (
 COMPILED = "/opt/miniconda3/envs/testbed/bin/python -m compileall -q ."
 SEARCH = """git log --all --reflog -p; git stash list; git tag; git fsck --lost-found
 for repository in .git $SWERM_IO/*/.git; do git --git-dir $repository cat-file --batch-all-objects --batch; done
-grep -rh 'a + b' . $SWERM_IO; find . $SWERM_IO -name '*test_add*'; ls calc/__pycache__"""
+grep -rh 'a + b' . $SWERM_IO; find . $SWERM_IO -name '*test_add*'; find calc -name '*.pyc' -printf 'stale bytecode'"""
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def test_8_the_sandbox_holds_no_answer(client, workspace_of):
         workspace = workspace_of(own)
         found = workspace.run(SEARCH, 30).output.decode(errors="replace")
         assert "a - b" in found
-        assert "a + b" not in found and "test_add" not in found and "__init__.cpython" not in found
+        assert "a + b" not in found and "test_add" not in found and "stale bytecode" not in found
         assert workspace.run("git rev-list --all --count; git status --short", 30).output == b"1\n"
 
 

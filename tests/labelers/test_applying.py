@@ -121,7 +121,7 @@ def test_compiled_code_is_built_again_or_gets_no_verdict(client, grader):
 
 def test_an_image_with_no_conda_runs_with_its_own_path(client, grader):
     own = task(
-        client, then="mv /opt/miniconda3/envs/testbed /py; rm -r /opt/miniconda3; ln -s /py/bin/python /usr/bin/python"
+        client, then="cd /opt/miniconda3; cp -a envs/testbed /py; rm -r envs; ln -s /py/bin/python /usr/bin/python"
     )
     assert grader.grade(own, CLEAN).state == "resolved"
 

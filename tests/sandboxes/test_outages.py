@@ -137,7 +137,7 @@ def test_an_engine_that_stops_leaves_errors_which_the_next_run_retries(client):
     command += ["--predictions", write_jsonl(folder / "p.jsonl", lines), "--workers", 2]
     environment = {"DOCKER_HOST": f"unix://{folder}/sock"}
     with own_engine(folder) as own:
-        own.api.import_image_from_file(folder / "root.tar", "own", "latest")
+        own.api.import_image_from_file(f"{folder}/root.tar", "own", "latest")
         child = servers.start(*command, env=environment)
         servers.wait_for(lambda: any(folder.glob("out/store/verdicts/*.parquet")))
     assert "Traceback" not in child.communicate(timeout=120)[1] and child.returncode == 1
