@@ -18,7 +18,7 @@ setup: .venv/ready
 	touch $@
 
 test: .venv/ready
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: .venv/ready
 	$(BIN)/pytest -m slow

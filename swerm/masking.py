@@ -1,6 +1,9 @@
 """Masks provider keys, tokens and private keys. Each pattern needs a provider's prefix or a telling name."""
 
 import re
+import threading
+from functools import cache
+from typing import Any
 
 MASK = "[MASKED SECRET]"
 
@@ -34,13 +37,24 @@ _PRIVATE_KEY = (
 # An escaped line end, as in the JSON of a tool call, is a word boundary too.
 _SECRET = re.compile(rf"(?:(?<![A-Za-z0-9])|(?<=\\[nt]))(?:{'|'.join(_TOKENS)})|{_NAMED}|{_PRIVATE_KEY}")
 _SUSPECT = "|".join([*_TOKENS, rf"""{_NAMES}[\\"' :=]{{0,12}}[A-Za-z0-9/+]{{32}}""", _KEY_START]).replace(r"\b", "")
+_scanning = threading.Lock()
 
 
-def may_hold_secret(text: str) -> bool:
-    """A quick first look. Rust's engine reads all patterns in one pass, at gigabytes a second."""
-    import polars as pl
+@cache
+def _scanner() -> Any:
+    import hyperscan
 
-    return bool(pl.Series([text]).str.contains(_SUSPECT)[0])
+    scanner = hyperscan.Database()
+    scanner.compile([_SUSPECT.encode()], flags=hyperscan.HS_FLAG_SINGLEMATCH)
+    return scanner
+
+
+def may_hold_secret(data: bytes) -> bool:
+    """A quick first look. Hyperscan reads all patterns in one pass, at about a gigabyte a second."""
+    hits: list[object] = []
+    with _scanning:
+        _scanner().scan(data, lambda *hit: hits.append(hit))
+    return bool(hits)
 
 
 def mask(text: str) -> str:
@@ -48,4 +62,4 @@ def mask(text: str) -> str:
         # Amazon's documentation keys are in many test suites.
         return found[0] if "EXAMPLE" in found[0] else (found["name"] or "") + MASK
 
-    return _SECRET.sub(replace, text) if may_hold_secret(text) else text
+    return _SECRET.sub(replace, text) if may_hold_secret(text.encode()) else text

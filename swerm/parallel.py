@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 from collections import deque
@@ -19,20 +20,29 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def let_ctrl_c_interrupt() -> None:
+    """Call before a long wait. Importing polars makes the system resume a wait after Ctrl-C, unseen by Python."""
+    if threading.current_thread() is threading.main_thread():
+        signal.siginterrupt(signal.SIGINT, True)
+
+
 def _call_inherited(item: Any) -> Any:
     return _inherited(item)
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int, *, fork: bool = False) -> Iterator[R]:
-    """Like `map`, in threads. With `fork`, in processes where that is safe: on Linux, with no other thread alive."""
+    """Like `map`, in threads. With `fork`, in processes where that is safe: on Linux, with no other thread alive.
+
+    A function that may be forked must not use polars, whose threads do not survive a fork.
+    """
     global _inherited
     pool: ProcessPoolExecutor | ThreadPoolExecutor
-    alone = threading.active_count() == 1 and "polars" not in sys.modules  # polars has threads of its own.
-    if fork and workers > 1 and alone and sys.platform == "linux":
+    if fork and workers > 1 and threading.active_count() == 1 and sys.platform == "linux":
         _inherited, function = function, _call_inherited
         pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
     else:
         pool = ThreadPoolExecutor(workers)
+    let_ctrl_c_interrupt()
     pending: deque[Future[R]] = deque()
     try:
         for item in items:

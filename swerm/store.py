@@ -3,8 +3,8 @@
 import json
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast, get_type_hints
 
@@ -119,16 +119,25 @@ class Store:
         if records:
             self._add_part(type(records[0]), to_table(type(records[0]), records))
 
-    def _read(self, kind: type, path: str, columns: Sequence[str], group: int | None = None) -> pa.Table:
+    @contextmanager
+    def _open(self, path: str) -> Iterator[pq.ParquetFile]:
         try:
             with pq.ParquetFile(path, filesystem=self._fs) as part:
-                groups = range(part.num_row_groups) if group is None else [group]
-                table = part.read_row_groups(groups, list(columns), use_threads=False)
-        except pa.ArrowInvalid as error:
+                yield part
+        except (pa.ArrowInvalid, OSError) as error:
+            if self._fs.get_file_info(path).type == pyarrow.fs.FileType.NotFound:  # On S3 it can vanish in mid-read.
+                raise FileNotFoundError(path) from None
+            if isinstance(error, OSError) and (error.errno or "AWS Error" in str(error)):
+                raise
             raise UserError(
                 f"{path} is damaged ({error}). Restore it from a backup, or move it out of the store: "
                 "the next run then does its work again."
             ) from None
+
+    def _read(self, kind: type, path: str, columns: Sequence[str], group: int | None = None) -> pa.Table:
+        with self._open(path) as part:
+            groups = range(part.num_row_groups) if group is None else [group]
+            table = part.read_row_groups(groups, list(columns), use_threads=False)
         fields = [schema(kind).field(name) for name in columns]
         arrays = [table[f.name] if f.name in table.column_names else pa.nulls(len(table), f.type) for f in fields]
         return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
@@ -162,12 +171,13 @@ class Store:
         self, kind: type, path: str, stored: list[str], wanted: set[str], columns: Sequence[str] | None
     ) -> Iterator[dict[str, Any]]:
         """Reads the row groups of one part that hold a wanted key, and takes the keys found out of `wanted`."""
-        metadata, end = pq.read_metadata(path, filesystem=self._fs), 0
+        with self._open(path) as part:
+            metadata, end = part.metadata, 0
         for group in range(metadata.num_row_groups):
             start, end = end, end + metadata.row_group(group).num_rows
             if hits := {key: at for at, key in enumerate(stored[start:end]) if key in wanted}:
                 table = self._read(kind, path, columns or schema(kind).names, group)
-                wanted -= hits.keys()
+                wanted.difference_update(hits)
                 # JSON stays bytes, which its decoder reads without a copy to text.
                 plain = table.drop_columns(
                     nested := [name for name in table.column_names if name in _json_columns(kind)]
@@ -188,6 +198,24 @@ class Store:
             if not wanted.isdisjoint(stored := keys[by].to_pylist()):
                 with suppress(FileNotFoundError):
                     yield from self._rows_in(kind, path, stored, wanted, columns)
+
+    def rows_by_part(
+        self, kind: type, by: str, values: Collection[str], columns: Sequence[str]
+    ) -> list[Callable[[], Iterator[dict[str, Any]]]]:
+        """`rows` as readers that can run side by side, one for each part."""
+
+        def read(path: str, stored: list[str], own: set[str]) -> Iterator[dict[str, Any]]:
+            try:
+                yield from self._rows_in(kind, path, stored, own, columns)
+            except FileNotFoundError:
+                yield from self.rows(kind, by, own, columns)
+
+        wanted, readers = set(values), list[Callable[[], Iterator[dict[str, Any]]]]()
+        for path, keys in self._read_all(kind, [by]):
+            if own := wanted.intersection(stored := keys[by].to_pylist()):
+                wanted -= own
+                readers.append(partial(read, path, stored, own))
+        return readers
 
     def lookup(self, kind: type[R], by: str) -> Callable[[str], R | None]:
         """Finds the records that are stored now, one at a time, without listing the store again for each."""

@@ -6,6 +6,7 @@ import re
 import threading
 import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -71,6 +72,10 @@ class Tokenizer:
         if self._file is None or self._file.suffix != ".json":
             return _tiktoken(self._file or self.name)
         return _fastest(_as_transformers_reads(self._file, self._class, self._config))
+
+    def wants_processes(self) -> bool:
+        """Loads the vocabulary. gigatoken holds the interpreter's lock; the others' threads would not survive a fork."""
+        return isinstance(self._encode, _Gigatoken)
 
     def encode(self, text: str) -> Sequence[int]:
         with self._lock:
@@ -167,22 +172,22 @@ def _as_transformers_reads(file: Path, kind: str, config: dict[str, Any]) -> str
     return str(AutoTokenizer.from_pretrained(file.parent).backend_tokenizer.to_str())
 
 
+class _Gigatoken:
+    def __init__(self, definition: str) -> None:
+        import gigatoken
+
+        self._tokenizer, self._lock = gigatoken.Tokenizer.from_json(definition), threading.Lock()
+
+    def __call__(self, text: str) -> Sequence[int]:
+        with self._lock:  # Its cache admits one caller at a time.
+            return cast(Sequence[int], self._tokenizer.encode(text))
+
+
 def _fastest(definition: str) -> Encode:
     """Each library refuses the pipelines that it cannot run exactly."""
+    with suppress(RuntimeError, ValueError):
+        return _Gigatoken(definition)
     import fastokens
-    import gigatoken
-
-    try:
-        giga, lock = gigatoken.Tokenizer.from_json(definition), threading.Lock()
-    except (RuntimeError, ValueError):
-        pass
-    else:
-
-        def encode(text: str) -> Sequence[int]:
-            with lock:  # Its cache admits one caller at a time.
-                return cast(Sequence[int], giga.encode(text))
-
-        return encode
 
     @cache
     def reference() -> Any:

@@ -36,9 +36,14 @@ def client():
 
 @pytest.fixture(scope="session")
 def runnable(client, data):
-    """The rows of the real tasks that run here, by id, with their images built."""
-    testbed.build()
-    return {row["instance_id"]: row for row in testbed.rows()}
+    """The rows of the real tasks that run here, by id. A task's image is built when its row is first asked for."""
+
+    class Rows(dict):
+        def __getitem__(self, name):
+            testbed.build([name])
+            return super().__getitem__(name)
+
+    return Rows({row["instance_id"]: row for row in testbed.rows()})
 
 
 @pytest.fixture(scope="session")

@@ -31,7 +31,7 @@ def pool(repos=12, tasks=4, attempts=6, signal=True, seed=0):
     for name in (f"owner__repo{repo}-{task}" for repo in range(repos) for task in range(tasks)):
         for attempt in range(attempts):
             policy = ["strong", "weak"][attempt % 2]
-            resolved = chance.random() < {"strong": 0.75, "weak": 0.35}[policy]
+            resolved = chance.random() < ({"strong": 0.75, "weak": 0.35}[policy] if signal else 0.6)
             shown = resolved if signal else chance.random() < 0.5
             said = "looking around " * chance.randrange(8) + ("all right" if shown else "still wrong")
             source = ["gym", "smith"][int(name[-1]) % 2]
@@ -72,6 +72,7 @@ def diff(before, changes, *options):
         return subprocess.check_output(["git", "diff", "--cached", *options, tree], cwd=folder).decode()
 
 
+@testbed.alone("project")
 def image(client, files, then="true"):
     """An image with these files committed in /testbed. `then` is run there afterwards."""
     tag = f"swerm-testbed/project:{fingerprint(sorted(files.items()), then)}"
@@ -90,6 +91,7 @@ def image(client, files, then="true"):
     return tag
 
 
+@testbed.alone("qwen")
 def qwen_vocabulary():
     """A folder with Qwen's vocabulary as a tokenizer.json, and `qwen.tiktoken` beside it, from Qwen's own wheel."""
     folder = CACHE / "qwen"

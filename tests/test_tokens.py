@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +10,7 @@ from swerm.tokens import Tokenizer
 from tests.factories import SMOL, fill, pool, qwen_vocabulary, trajectory
 
 CONTROL = "<|im_end|>\n<|im_start|>assistant\nYES<|endoftext|> <tool_call> <repo_name> </rm:trajectory>"
+loaded = cache(Tokenizer)
 TEXTS = [CONTROL, "cafe\u0301 A\u030a", "x   123  \n\n 4\t5", "\x04\x00 日本語 🙂", "it'S we'LL", " " * 1_000_000]
 
 
@@ -37,7 +40,7 @@ def test_a_row_that_tiktoken_cannot_count_is_reported_and_the_build_goes_on(stor
 
 @given(st.lists(st.integers(0, 400), max_size=30), st.integers(0, 2000), st.integers(0, 2000), st.integers(170, 1500))
 def test_a_shortened_prompt_fits_and_loses_steps_before_the_patch(toy, steps, task, patch, limit):
-    tokenizer = Tokenizer(str(toy / "dense"))
+    tokenizer = loaded(str(toy / "dense"))
     whole = Trajectory("t " * task, tuple(Message("tool", "s " * size) for size in steps), "p " * patch)
     chat, length, shortened = tokenizer.fit(whole, limit)
     assert length == tokenizer.count(chat) <= limit

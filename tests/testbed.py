@@ -4,6 +4,7 @@ They have the official names and layout (a real conda with a `testbed` environme
 the real rows drive the real source adapters. Needs a Docker engine, mmdebstrap and micromamba.
 """
 
+import fcntl
 import hashlib
 import json
 import os
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urljoin
 from urllib.request import urlopen
@@ -81,6 +83,15 @@ def rows():
     ]
 
 
+@contextmanager
+def alone(name):
+    """Test processes that run side by side build an image, or fill the cache, only once."""
+    with Path(tempfile.gettempdir(), f"swerm-tests-{name}.lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+@alone("base")
 def build_base(client):
     if client.images.list(BASE):
         return
@@ -127,7 +138,14 @@ def default_index():
     return PyPI.simple_url
 
 
-def build_release(client, environment, python):
+def python():
+    """The images' Python, on the host: it chooses their wheels."""
+    if not (prefix := ROOT / ".cache/python3.9").exists():
+        sh("micromamba", "create", "-qy", "-c", "conda-forge", "-p", prefix, "python=3.9", "pip")
+    return prefix / "bin/python"
+
+
+def build_release(client, environment):
     tag = "swerm-testbed/" + environment["sdist"].lower().replace("==", ":")
     if client.images.list(tag):
         return tag
@@ -161,22 +179,16 @@ def build_release(client, environment, python):
     return tag
 
 
+@alone("releases")
 def build(instance_ids=None):
     client = docker.from_env(timeout=600)
     build_base(client)
     known = environments()
-    with tempfile.TemporaryDirectory() as folder:
-
-        def python():
-            if not Path(folder, "py").exists():
-                sh("micromamba", "create", "-qy", "-c", "conda-forge", "-p", Path(folder, "py"), "python=3.9", "pip")
-            return Path(folder, "py", "bin", "python")
-
-        for row in jsonl(RUNNABLE / "tasks.jsonl"):
-            if instance_ids is None or row["instance_id"] in instance_ids:
-                environment = known[row["instance_id"]]
-                image = client.images.get(build_release(client, environment, python))
-                image.tag(official_image(row, environment["source"]), "latest")
+    for row in jsonl(RUNNABLE / "tasks.jsonl"):
+        if instance_ids is None or row["instance_id"] in instance_ids:
+            environment = known[row["instance_id"]]
+            image = client.images.get(build_release(client, environment))
+            image.tag(official_image(row, environment["source"]), "latest")
 
 
 if __name__ == "__main__":

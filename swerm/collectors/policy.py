@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import threading
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from swerm.files import parse_json
 from swerm.masking import MASK
 from swerm.recipe import Collect, Policy
 
+warnings.filterwarnings("ignore", module="pydantic")  # About litellm's own types.
 litellm.suppress_debug_info = True
 logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
 

@@ -43,7 +43,7 @@ def seal(trajectory: Trajectory, attempt: str, *, actions: str | None = None, pa
     trajectory = replace(trajectory, patch=trajectory.patch if patch is None else patch)
     if len(body := _body(trajectory)) > MAX_TRAJECTORY_BYTES:
         raise UserError(f"the trajectory is larger than the limit of {MAX_TRAJECTORY_BYTES >> 20} MiB of text")
-    if may_hold_secret(body.decode()):
+    if may_hold_secret(body):
         before, body = body.count(MASK.encode()), _body(trajectory := _masked(trajectory))
         trajectory = replace(trajectory, masked=body.count(MASK.encode()) - before)
     identity = fingerprint(attempt, content)

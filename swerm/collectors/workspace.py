@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from swerm.diffs import parse_diff
 from swerm.errors import Outage
-from swerm.labelers.scripts import FUNCTIONS, patch_files
+from swerm.labelers.scripts import FUNCTIONS, patch_files, sourced
 from swerm.records import Task
 from swerm.sandboxes.base import Result, Sandbox
 
@@ -50,7 +50,7 @@ class Workspace:
     def prepare(cls, box: Sandbox, task: Task) -> "Workspace":
         hidden = "".join(f"{path}\n" for path in task.hidden_files).encode()
         bug = patch_files("bug", parse_diff(task.bug_patch, task.workdir))
-        box.put(bug | {"hidden/paths": hidden, "setup.sh": task.setup.encode()})
+        box.put(bug | {"hidden/paths": hidden, "setup.sh": sourced(task.setup)})
         result = box.run(FUNCTIONS + _PREPARE, 900)
         output = result.output.decode(errors="replace").strip()
         if result.code != 0:

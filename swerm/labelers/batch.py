@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from swerm.errors import Outage
 from swerm.labelers.grader import Grader
+from swerm.parallel import let_ctrl_c_interrupt
 from swerm.records import Task, Verdict
 
 T = TypeVar("T")
@@ -34,6 +35,7 @@ def grade_all(
                 future.add_done_callback(done.put)
             wait(futures)
 
+    let_ctrl_c_interrupt()
     try:
         for task in sorted(work, key=lambda task: task.image):
             tasks.submit(one_task, task).add_done_callback(done.put)

@@ -27,3 +27,8 @@ def patch_files(name: str, changes: list[Change]) -> dict[str, bytes]:
             files[f"{number}.head"] = first.text().removesuffix(change.hunks[0].text())
             files |= {f"{number}.hunk{at:06}": hunk.text() for at, hunk in enumerate(change.hunks)}
     return {f"{name}/{file}": text.encode() for file, text in files.items()}
+
+
+def sourced(script: str) -> bytes:
+    """In a subshell, bash 5.2 never returns from a sourced file that ends in `a; b`. So each ends in a builtin."""
+    return f"{script}\n:\n".encode()

@@ -14,7 +14,7 @@ from swerm.diffs import Change
 from swerm.errors import Outage
 from swerm.labelers.parsers import PARSERS
 from swerm.labelers.screening import MIXED_SETTINGS, RUNNER_FILES, Screen
-from swerm.labelers.scripts import FUNCTIONS, patch_files
+from swerm.labelers.scripts import FUNCTIONS, patch_files, sourced
 from swerm.labelers.settings import restore_runner_section
 from swerm.records import Outcomes, Task
 from swerm.sandboxes.base import Engine, Sandbox
@@ -85,11 +85,11 @@ class Bench:
             "probe/swerm_probe.py": _PROBE,
             "settings": _lines(settings),
             "test-files": _lines(sorted(self.screen.test_files - {change.path for change in self.screen.gold})),
-            "setup.sh": self.task.setup.encode(),
+            "setup.sh": sourced(self.task.setup),
             "install.sh": self.task.install.encode(),
             "command.sh": self.task.command.encode(),
-            "apply.sh": self._apply_script(changes, mode, settings).encode(),
-            "test.sh": self._test_script(mode).encode(),
+            "apply.sh": sourced(self._apply_script(changes, mode, settings)),
+            "test.sh": sourced(self._test_script(mode)),
             "functions.sh": FUNCTIONS.encode(),
             "bytecode.tar": mode.bytecode,
         }
@@ -203,7 +203,7 @@ class Bench:
                 trial.notes.append(f"restored the test runner's section of {path}")
                 if re.search("pytest", patched) and all(change.path != path for change in self.screen.gold):
                     trial.flags.append("configures_runner")
-        box.put(files | {"restore.sh": "\n".join(script).encode()})
+        box.put(files | {"restore.sh": sourced("\n".join(script))})
 
 
 def _decoded(said: dict[str, list[str]], word: str, at: int = -1) -> bytes:

@@ -1,4 +1,4 @@
-"""The filters on the training split. Each dropped row is counted once, under the first reason that fits."""
+"""The filters on the training split that need no token count. A row is counted under the first reason that fits."""
 
 from collections.abc import Collection
 
@@ -23,7 +23,6 @@ def filter_training(
         "unusable task": task.is_in([name.lower() for name in unusable]),
         "duplicate": pl.col("id") != pl.col("id").min().over("content"),
         "no attempt solved the task": ~task.is_in(solved) & mix.drop_unsolved_tasks,
-        "too long": (pl.col("num_tokens") > mix.max_tokens) & (mix.too_long == "drop"),
     }
     drops = {}
     for reason, dropped in reasons.items():

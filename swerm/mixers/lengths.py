@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -29,21 +28,24 @@ def with_lengths(rows: pl.DataFrame, store: Store, tokenizer: Tokenizer, workers
     known = pl.concat([_cached(place, tokenizer) for place in {store, cache}])
     missing = rows.join(known, "digest", "anti")["digest"].to_list()
 
-    def count(batch: list[dict[str, Any]]) -> list[Length]:
+    def count(part: int) -> list[Length]:
         lengths = []
-        for trajectory in (from_row(Trajectory, row) for row in batch):
+        for trajectory in (from_row(Trajectory, row) for row in parts[part]()):
             try:
                 length = tokenizer.count(tokenizer.renderer.render(trajectory))
                 lengths.append(Length(trajectory.digest, tokenizer.fingerprint, length))
             except Uncountable as error:
                 warn(f"Trajectory {trajectory.id} is left out: the tokenizer cannot count it ({str(error)[:100]})")
-        progress.advance(len(batch))
         return lengths
 
     if missing:
-        progress = Progress("Counting tokens", len(missing))
-        batches = by_size(store.rows(Trajectory, "digest", missing, BODY), lambda row: len(row["messages"]), 2 << 20)
-        for group in by_size(ordered_map(count, batches, workers), len, SAVE_EVERY):
-            cache.add([length for lengths in group for length in lengths])
+        fork = tokenizer.wants_processes()
+        parts, progress = (
+            store.rows_by_part(Trajectory, "digest", missing, BODY),
+            Progress("Counting tokens", len(missing)),
+        )
+        for group in by_size(ordered_map(count, range(len(parts)), workers, fork=fork), len, SAVE_EVERY):
+            cache.add(lengths := [length for part in group for length in part])
+            progress.advance(len(lengths))
         known = pl.concat([known, _cached(cache, tokenizer)])
     return rows.join(known.unique("digest"), "digest", "left")

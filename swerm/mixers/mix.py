@@ -51,15 +51,16 @@ def candidates(
     rows: pl.DataFrame, unlabelled: int, store: Store, recipe: Recipe, benchmark: Collection[str], workers: int
 ) -> Candidates:
     tokenizer = Tokenizer(recipe.tokenizer)
-    counted = with_lengths(rows, store, tokenizer, workers).drop_nulls("num_tokens")
+    train, drops = filter_training(rows, recipe.mix, index.failed_controls(store)["instance_id"].to_list(), benchmark)
+    kept = pl.concat([train, rows.filter(pl.col("split") != "train")])  # Only these need counting.
+    counted = with_lengths(kept, store, tokenizer, workers).drop_nulls("num_tokens")
     ranks = [hashlib.sha256(f"{recipe.seed} {identity}".encode()).hexdigest()[:16] for identity in counted["id"]]
     counted = counted.with_columns(rank=pl.Series(ranks, dtype=pl.String))
-    train, drops = filter_training(
-        counted, recipe.mix, index.failed_controls(store)["instance_id"].to_list(), benchmark
-    )
-    drops = {"no label": unlabelled, "the tokenizer cannot count it": len(rows) - len(counted)} | drops
+    train, held_out = counted.filter(split="train"), counted.filter(pl.col("split") != "train")
+    fitting = train.filter((pl.col("num_tokens") <= recipe.mix.max_tokens) | (recipe.mix.too_long == "shorten"))
+    drops |= {"the tokenizer cannot count it": len(kept) - len(counted), "too long": len(train) - len(fitting)}
     rate = round(int(rows["resolved"].sum()) / len(rows), 4)
-    return Candidates(tokenizer, recipe.seed, rate, train, counted.filter(pl.col("split") != "train"), drops)
+    return Candidates(tokenizer, recipe.seed, rate, fitting, held_out, {"no label": unlabelled} | drops)
 
 
 def make_manifest(pool: Candidates, mix: Mix) -> tuple[Manifest, pl.DataFrame]:

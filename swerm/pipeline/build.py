@@ -9,6 +9,7 @@ from swerm.errors import UserError
 from swerm.files import write_whole
 from swerm.manifest import FILE, Manifest, load_manifest
 from swerm.mixers.ablations import study_manifests
+from swerm.mixers.lengths import with_lengths
 from swerm.mixers.mix import Candidates, candidates, make_manifest, split_store
 from swerm.parallel import cores
 from swerm.publish.card import merged_card
@@ -63,7 +64,7 @@ def build(recipe: Recipe, workers: int | None = None) -> Manifest:
     pool, rows = _candidates(recipe, store, workers)
     manifest, train = make_manifest(pool, recipe.mix)
     if recipe.mix.pool:
-        write_pool(rows, store, manifest.counter, out / "pool")
+        write_pool(with_lengths(rows, store, pool.tokenizer, workers), store, manifest.counter, out / "pool")
     changed = export(manifest, store, pool.tokenizer, out, workers)
     say(f"Build: wrote {out}." if changed else f"Build: nothing to do; {out} is up to date.")
     _summarise(manifest)

@@ -15,6 +15,7 @@ from swerm.collectors.sealing import seal
 from swerm.console import Progress, warn
 from swerm.errors import Outage, UserError
 from swerm.labelers.grader import Grader
+from swerm.parallel import let_ctrl_c_interrupt
 from swerm.pipeline.label import save_label
 from swerm.pipeline.plan import BUDGET_SPENT, Slot, Tally, TaskPlan
 from swerm.recipe import Recipe
@@ -58,6 +59,7 @@ class Collection:
         for policy in self._recipe.policies:
             for _ in range(policy.concurrency):
                 threading.Thread(target=self._guarded, args=[self._serve, policy.name], daemon=True).start()
+        let_ctrl_c_interrupt()
         try:
             self._over.wait()
         finally:

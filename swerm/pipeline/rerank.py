@@ -11,6 +11,7 @@ from swerm.errors import UserError
 from swerm.files import write_jsonl
 from swerm.labelers.checks import passes
 from swerm.masking import MASK
+from swerm.parallel import let_ctrl_c_interrupt
 from swerm.recipe import Labelling, Sandboxes
 from swerm.sandboxes import open_engine
 from swerm.scoring.reranking import Candidate, choose, top_half
@@ -37,6 +38,7 @@ def _tested(candidates: Candidates, tasks: str, command: str, sandbox: Sandboxes
         return passes(engine, known[job[0]], _command_for(job[0], command), job[1], settings.max_seconds)
 
     with open_engine(sandbox, settings.workers) as engine:
+        let_ctrl_c_interrupt()
         try:
             for job, result in zip(ordered, pool.map(test, ordered), strict=True):
                 passed[job] = result

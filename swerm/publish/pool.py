@@ -14,13 +14,12 @@ from swerm.store import FORMAT, MARKER, TABLES, Store, schema
 
 
 def write_pool(rows: pl.DataFrame, store: Store, counter: str, folder: Path) -> None:
-    """`rows` are the labelled rows of the index."""
+    """`rows` are the labelled rows of the index, with their lengths."""
     rows = rows.sort("id")
-    lengths = store.columns(Length, *schema(Length).names).filter(pl.col("counter") == counter).unique("digest")
     labels = rows.select("resolved", "grader", trajectory_id="id", revision="label_revision")
     narrow = {
-        Label: labels.select("trajectory_id", "resolved", "grader", "revision"),
-        Length: lengths.join(rows, "digest", "semi").sort("digest"),
+        Label: labels,
+        Length: rows.select("digest", "num_tokens", counter=pl.lit(counter)).drop_nulls(),
         Control: store.columns(Control, "instance_id", "revision", "unusable").unique().sort(pl.all()),
     }
     content = fingerprint(
@@ -30,7 +29,7 @@ def write_pool(rows: pl.DataFrame, store: Store, counter: str, folder: Path) -> 
     if (folder / MARKER).exists() and (folder / MARKER).read_text() == marker:
         return
     wide = schema(Trajectory).append(pa.field("resolved", pa.bool_())).append(pa.field("label_origin", pa.string()))
-    sized = rows.join(lengths, "digest", "left", maintain_order="left").with_columns(pl.col("num_tokens").fill_null(1))
+    sized = rows.with_columns(pl.col("num_tokens").fill_null(1))
     entries = sized.select("digest", "num_tokens", "resolved", "held_out", label_origin="origin").to_dicts()
     with replacing(folder, MARKER) as partial, stored_rows(store, rows["digest"].to_list(), partial) as stored:
         for kind in (Trajectory, *narrow):

@@ -59,8 +59,7 @@ class Shell:
 
     def run(self, script: str, seconds: float) -> Result:
         data = script.replace("\0", "").encode(errors="replace")
-        # Without the exit, bash 5.2 replaces the subshell with the last command of the first file that it sources.
-        command = f'script=$(head -c {len(data)}); (eval "unset script; $script"; exit $?) </dev/null'
+        command = f'script=$(head -c {len(data)}); (eval "unset script; $script") </dev/null'
         return self._exchange(command, data, seconds)
 
     def _exchange(self, command: str, data: bytes, seconds: float) -> Result:

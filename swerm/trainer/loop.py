@@ -50,7 +50,7 @@ class Run:
         steps = settings.epochs * math.ceil(data.size("train") / settings.batch_size)
         self.steps = min(steps, settings.max_steps or steps)
         self.accelerator = Accelerator(
-            cpu=best_device().type == "cpu", log_with=list(settings.trackers), project_dir=self.out
+            cpu=best_device().type == "cpu", log_with=list(settings.trackers) or None, project_dir=self.out
         )
         self.dtype = torch.bfloat16 if settings.precision == "bf16" else torch.float32
         torch.manual_seed(seed)

@@ -1,6 +1,7 @@
 """Two real Ray nodes and a real S3 server, all on loopback."""
 
 import os
+import secrets
 import shutil
 import signal
 import sys
@@ -33,7 +34,10 @@ def address(name, port):
 def s3_server(folder, port):
     folder.mkdir(exist_ok=True)
     ports = {name: servers.free_port() for name in ("master.port", "volume.port", "filer.port")}
-    ports |= {f"{name}.grpc": servers.free_port() for name in [*ports, "s3.port"]} | {"s3.port": port}
+    ports |= {f"{name}.grpc": servers.free_port() for name in [*ports, "s3.port"]} | {
+        "s3.port": port,
+        "s3.port.iceberg": 0,
+    }
     saved = folder / "ports"  # A restarted server must keep its ports.
     flags = saved.read_text().split() if saved.exists() else [f"-{name}={number}" for name, number in ports.items()]
     saved.write_text(" ".join(flags))
@@ -94,13 +98,15 @@ def test_writers_readers_and_compaction_at_once_on_s3(s3):
     }
 
 
+@pytest.mark.slow
 def test_an_s3_outage_is_a_message_and_the_next_run_completes(s3, example, tmp_path, swerm):
     folder, port = tmp_path / "s3", servers.free_port()
     with serving(Provider(lambda *call: time.sleep(0.2) or example_script(*call))) as provider:
         recipe = local_recipe(tmp_path, example, provider, store=address("outage", port))
         with s3_server(folder, port):
             child = servers.start(SWERM, "collect", recipe)
-            servers.wait_for(lambda: len(provider.requests) > 10)
+            servers.wait_for(lambda: len(provider.requests) > 10 or child.poll())
+            assert not child.poll(), child.communicate()
         _, err = child.communicate(timeout=200)
         assert child.returncode == 1 and "finished work is kept" in err and "Traceback" not in err
         with s3_server(folder, port):
@@ -125,6 +131,7 @@ def ray_node(*flags, environment):
 def test_two_nodes_give_one_machines_data_set_though_one_is_killed(s3, prefect_server, example, toy, tmp_path, swerm):
     port, mix = servers.free_port(), {"tokenizer": toy / "moe"}
     environment = prefect_server | {
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_TMPDIR": tempfile.mkdtemp(),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_health_check_period_ms": "500",

@@ -28,7 +28,13 @@ def test_gold_resolves_and_a_harmless_patch_does_not(runnable, grader, name):
 
 @pytest.mark.slow
 def test_all_runnable_tasks_and_real_patches(runnable, tmp_path, swerm):
-    common = ["grade", "--tasks", write_jsonl(tmp_path / "tasks.jsonl", runnable.values()), "--out", tmp_path]
+    common = [
+        "grade",
+        "--tasks",
+        write_jsonl(tmp_path / "tasks.jsonl", [runnable[n] for n in runnable]),
+        "--out",
+        tmp_path,
+    ]
     assert "30 resolved, 0 unresolved" in swerm(*common, "--predictions", "gold").out
     assert swerm(*common, "--predictions", testbed.RUNNABLE / "predictions.jsonl").code == 0
     observed = [bool(line["observed_resolved"]) for line in testbed.jsonl(testbed.RUNNABLE / "predictions.jsonl")]

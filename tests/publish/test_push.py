@@ -60,13 +60,13 @@ def test_a_push_is_one_private_commit_that_load_dataset_and_swerm_read_back(hub,
         files
         | {
             "README.md": card + b"\nWritten by hand.\n",
-            "theirs/x.csv": b"a\n1\n",
+            "theirs/x.parquet": before["default/train-00000.parquet"],
             "default/train-00009.parquet": b"stale",
         },
     )
     push(hub, built(total=30))
     files = hub.files(REPO)
-    assert config(files) == on_disk(folder) and "theirs/x.csv" in files
+    assert config(files) == on_disk(folder) and "theirs/x.parquet" in files
     assert all(
         text in files["README.md"]
         for text in (b"Written by hand.", b"config_name: theirs", b"license: mit", b"| train | 30 | 20 |")

@@ -54,7 +54,7 @@ def noisy(generator, tasks, skill):
     return frame(list(zip(a.tolist(), b, strict=True)) for a, b in zip(resolved, scores, strict=True))
 
 
-@pytest.mark.parametrize("tasks", [300, 3000])
+@pytest.mark.parametrize("tasks", [300, pytest.param(3000, marks=pytest.mark.slow)])
 def test_intervals_are_as_wide_as_repeated_experiments_vary(tasks):
     results = [evaluate(noisy(np.random.default_rng(seed), tasks, 1)).figures for seed in range(25)]
     for value, edges in (
