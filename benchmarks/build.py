@@ -31,11 +31,8 @@ def main():
 
     runs, qwen = real_runs(), qwen_vocabulary()
     smol = snapshot_download(SMOL, allow_patterns=["*.json", "*.txt"])
-    rounds = [
-        (ours(runs, qwen / "hf"), usual(runs, qwen / "hf", qwen / "qwen.tiktoken"), ours(runs, smol))
-        for _ in range(REPEATS)
-    ]
-    own, with_tiktoken, own_smol = map(statistics.median, zip(*rounds, strict=True))
+    own, own_smol = (statistics.median(ours(runs, name) for _ in range(REPEATS)) for name in (qwen / "hf", smol))
+    with_tiktoken = usual(runs, qwen / "hf", qwen / "qwen.tiktoken")
     slow, slow_smol = usual(runs, qwen / "hf"), usual(runs, smol)
     print(f"Qwen:    swerm {own:.1f} s; usual {slow:.1f} s; usual with tiktoken {with_tiktoken:.1f} s")
     print(f"SmolLM2: swerm {own_smol:.1f} s; usual {slow_smol:.1f} s; {slow_smol / own_smol:.1f}x")
