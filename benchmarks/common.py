@@ -4,9 +4,13 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).parent.parent
 CACHE = ROOT / ".cache"
@@ -19,13 +23,13 @@ PEERS = {"swebench5": ["swebench==5.0.2"], "swesmith": ["swebench==4.1.0", "swes
 class Run:
     seconds: float
     peak_mb: float
-    """Of the largest single process."""
+    """The resident memory of the process and its children, added up. Pages that they share count for each."""
     output: str
 
 
 def timed(*command, cwd=None, env=None, allow_failure=False):
     start = time.perf_counter()
-    process = subprocess.Popen(
+    process = psutil.Popen(
         [str(part) for part in command],
         cwd=cwd,
         env=os.environ | (env or {}),
@@ -33,11 +37,19 @@ def timed(*command, cwd=None, env=None, allow_failure=False):
         stderr=subprocess.STDOUT,
         text=True,
     )
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status and not allow_failure:
+    sizes, over = [0], threading.Event()
+
+    def watch():
+        while not over.wait(min(0.5, 0.03 + (time.perf_counter() - start) / 40)):
+            with suppress(psutil.Error):
+                sizes.append(sum(member.memory_info().rss for member in [process, *process.children(recursive=True)]))
+
+    threading.Thread(target=watch, daemon=True).start()
+    output, _ = process.communicate()
+    over.set()
+    if process.returncode and not allow_failure:
         sys.exit(f"{command} failed:\n{output[-3000:]}")
-    return Run(time.perf_counter() - start, usage.ru_maxrss / 1024, output)
+    return Run(time.perf_counter() - start, max(sizes) / 2**20, output)
 
 
 def peer_python(name):

@@ -1,6 +1,8 @@
 """Spreads a stage over Ray nodes. Each uses its own Docker engine, and writes straight to the store."""
 
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -8,7 +10,6 @@ import ray
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import as_completed
-from prefect.utilities.annotations import quote
 from prefect_ray import RayTaskRunner
 from prefect_ray.context import remote_options
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -23,9 +24,12 @@ from swerm.sandboxes import open_engine
 
 
 @task(name="job", cache_policy=NO_CACHE, persist_result=False)
-def _job(here: Executor, recipe: Recipe, selection: Selection) -> Tally:
-    """If its node dies, Ray runs it again on another, where the store tells it what is left."""
-    return here(recipe, selection)
+def _job(work: Callable[[], Tally]) -> Tally:
+    """If its node dies, Ray runs it again on another, where the store tells it what is left.
+
+    The arguments come bound, so that Prefect does not walk through every task in search of its own futures.
+    """
+    return work()
 
 
 def _images_on_disk(recipe: Recipe, images: list[str]) -> set[str]:
@@ -72,9 +76,9 @@ def _spread(runner: Any, here: Executor, recipe: Recipe, selection: Selection, s
             queue = queues.get(node) or queues[None] or max(queues.values(), key=len)
             if queue and not tally.spends(recipe.collect):
                 job = queue.popleft()
-                arguments = {"here": here, "recipe": _with_budget_share(recipe, tally, len(nodes)), "selection": job}
+                work = partial(here, _with_budget_share(recipe, tally, len(nodes)), job)
                 with remote_options(scheduling_strategy=_on(node), num_cpus=0):
-                    running[runner.submit(_job, {name: quote(value) for name, value in arguments.items()})] = node, job
+                    running[runner.submit(_job, {"work": work})] = node, job
         if not running:
             raise UserError("The Ray cluster has no live node with a CPU. Start one, and run again.")
         node, job = running.pop(done := next(as_completed(list(running))))
@@ -91,8 +95,10 @@ def on_ray(here: Executor, cluster: Cluster) -> Executor:
     def execute(recipe: Recipe, selection: Selection) -> Tally:
         if not selection:
             return Tally()
+        # Given "auto" as its own address, the runner would start a cluster of one node where it finds none.
+        options = {"address": cluster.address, "log_to_driver": False, "logging_level": "error"}
         try:
-            with RayTaskRunner(cluster.address, {"log_to_driver": False, "logging_level": "error"}) as runner:
+            with RayTaskRunner(init_kwargs=options) as runner:
                 return _spread(runner, here, recipe, selection, cluster.tasks_per_job)
         except ConnectionError as error:
             raise UserError(
