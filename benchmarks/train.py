@@ -33,8 +33,8 @@ QWEN3_30B = {
 QWEN3_30B |= {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "vocab_size": 151_936}
 LABELS, STEPS, BATCH = (100, 200), 3, 4
 # Twelve evenly spaced quantiles of the real runs' lengths in Qwen's tokens. They are scaled to MEAN_TOKENS.
-REAL_LENGTHS = [3354, 5300, 7600, 10_400, 13_300, 16_200, 19_200, 22_600, 26_600, 31_700, 39_500, 58_000]
-MEAN_TOKENS = 48_000 if GPU else 1000
+REAL_LENGTHS = [6264, 8351, 10_745, 13_306, 16_236, 19_045, 21_931, 25_719, 30_556, 36_327, 43_616, 58_262]
+MEAN_TOKENS = 48_000 if GPU else 700  # With longer rows, the padded Trainer comes near 24 GB.
 
 
 def batches():

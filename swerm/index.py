@@ -6,22 +6,31 @@ from swerm.records import Control, Label, Trajectory
 from swerm.store import Store
 
 
+def _first_of_each(frame: pl.DataFrame, key: str, rank: list[pl.Expr]) -> pl.DataFrame:
+    """Rows with no key all stay. Few rows share a key, so hashes find them, and only they are sorted."""
+    keyed = frame[key] != ""
+    hashes = frame[key].hash()
+    ordered = hashes.filter(keyed).sort()
+    if (shared := ordered.filter(ordered == ordered.shift())).is_empty():
+        return frame
+    twice = hashes.is_in(shared.implode()) & keyed
+    return pl.concat([frame.filter(~twice), frame.filter(twice).sort(rank).unique(key, keep="first")])
+
+
 def trajectories(store: Store, *columns: str) -> pl.DataFrame:
     """One row a trajectory, and one a rollout slot. Where writers disagree, hashes choose, never arrival order."""
     frame = store.columns(Trajectory, *dict.fromkeys(["id", "digest", "revision", "slot", *columns]))
-    for key, rank in (("id", [-pl.col("revision"), pl.col("digest")]), ("slot", [pl.col("id")])):
-        twice = frame[key].is_duplicated() & (frame[key] != "")
-        frame = pl.concat([frame.filter(~twice), frame.filter(twice).sort(rank).unique(key, keep="first")])
-    return frame
+    frame = _first_of_each(frame, "id", [-pl.col("revision"), pl.col("digest")])
+    return _first_of_each(frame, "slot", [pl.col("id")])
 
 
 def labels(store: Store) -> pl.DataFrame:
     """Ours outranks a published label, and the newest grader wins."""
     frame = store.columns(Label, "trajectory_id", "resolved", "grader", "verdict_key", "basis", "revision")
     frame = frame.rename({"trajectory_id": "id", "revision": "label_revision"})
-    ranked = frame.sort(["grader", "label_revision", "resolved", "verdict_key"], descending=[True, True, False, False])
-    published = ranked.filter(pl.col("grader") == 0).unique("id", keep="first").select("id", published="resolved")
-    return ranked.unique("id", keep="first").join(published, "id", "left")
+    rank = [-pl.col("grader"), -pl.col("label_revision"), pl.col("resolved"), pl.col("verdict_key")]
+    published = _first_of_each(frame.filter(grader=0), "id", rank).select("id", published="resolved")
+    return _first_of_each(frame, "id", rank).join(published, "id", "left")
 
 
 def labelled(store: Store, *columns: str) -> pl.DataFrame:

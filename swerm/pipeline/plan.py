@@ -69,18 +69,25 @@ def plan(recipe: Recipe, selection: Selection, store: Store) -> list[TaskPlan]:
     filled = set(stored["slot"].to_list())
     judged = stored.drop_nulls("resolved").group_by("instance_id").agg(pl.len(), pl.col("resolved").any())
     history = {name: (tries, solved) for name, tries, solved in judged.rows()}
-    fingerprints = {policy.name: policy.fingerprint for policy in recipe.policies}
+    wanted = {
+        source.name: [
+            (policy, sample, f"/{policy.fingerprint}/{sample}")
+            for sample in range(recipe.samples_of(source))
+            for policy in recipe.policies_of(source)
+        ]
+        for source in recipe.sources
+    }
     failed_controls = dict(index.failed_controls(store).select("instance_id", "basis").rows())
     plans = []
     for source, task in selection:
         slots = [
             Slot(policy, sample, key)
-            for sample in range(recipe.samples_of(source))
-            for policy in recipe.policies_of(source)
-            if (key := f"{task.instance_id}/{fingerprints[policy.name]}/{sample}") not in filled
+            for policy, sample, suffix in wanted[source.name]
+            if (key := task.instance_id + suffix) not in filled
         ]
-        held_out = source.split == "test" or is_held_out(task, recipe.mix)
-        limit = None if held_out else recipe.collect.give_up_after
+        limit = recipe.collect.give_up_after
+        if limit and (source.split == "test" or is_held_out(task, recipe.mix)):
+            limit = None
         tries, solved = history.get(task.instance_id, (0, False))
         task_plan = TaskPlan(source, task, slots, tries, solved, limit)
         unusable = task.instance_id in failed_controls and failed_controls[task.instance_id] == basis(

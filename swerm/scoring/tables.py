@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
@@ -15,6 +16,7 @@ _TRUTH = dict.fromkeys(["true", "1", "1.0", "1,0", "1.00", "1,00", "yes", "y", "
 _TRUTH |= dict.fromkeys(["false", "0", "0.0", "0,0", "0.00", "0,00", "no", "n", "unresolved", "falsch", "faux"], False)
 _BLANK = ["", "null", "none", "nan", "na", "n/a", "#n/a"]
 TITLE_LINES = 50
+LARGE_BYTES = 1 << 20
 
 
 def _name(header: str) -> str:
@@ -57,6 +59,11 @@ def _read(path: Path) -> pl.DataFrame:
 
 
 def _read_json(path: Path) -> pl.DataFrame:
+    """Every value as text, since a column may mix types."""
+    if path.suffix == ".jsonl" and path.stat().st_size > LARGE_BYTES:
+        with suppress(pl.exceptions.PolarsError):  # The reader below names the line that is at fault.
+            names = pl.scan_ndjson(path, infer_schema_length=None).collect_schema().names()
+            return pl.read_ndjson(path, schema=dict.fromkeys(names, pl.String))
     columns: dict[str, list[str | None]] = {}
     count = 0
     for row in read_rows(path):
