@@ -20,8 +20,8 @@ from swerm.store import Store
 from tests.factories import SMOL
 from tests.recipes import write_recipe
 
-HELD_OUT = ["matplotlib/matplotlib", "pytest-dev/pytest", "scikit-learn/scikit-learn", "sphinx-doc/sphinx"]
-MIX = {"max_tokens": 1024, "too_long": "shorten", "total": 600, "validation_repos": HELD_OUT}
+HELD_OUT = ["matplotlib/matplotlib", "pytest-dev/pytest", "sphinx-doc/sphinx"]
+MIX = {"max_tokens": 768, "too_long": "shorten", "total": 360, "validation_repos": HELD_OUT}
 TRAIN = {"model": SMOL, "batch_size": 8, "learning_rate": 5e-5}
 
 
