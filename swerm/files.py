@@ -133,6 +133,9 @@ def read_rows(path: Path) -> Iterator[Row | UserError]:
     if not path.is_file():
         raise UserError(f"{path} does not exist. Check the path.")
     for document in documents(path):
+        if type(document) is dict and "instance_id" in document:  # Nearly every row, of maybe millions.
+            yield document
+            continue
         for row in table_rows(document):
             if isinstance(row, Mapping):
                 yield row

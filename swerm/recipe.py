@@ -3,7 +3,7 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +16,7 @@ from pydantic import (
     PositiveInt,
     ValidationError,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -46,6 +47,13 @@ Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, validate_default=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _choice_in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
+        hint = cls.model_fields[str(info.field_name)].annotation
+        is_choice = Literal in map(get_origin, [hint, *get_args(hint)])
+        return value.strip().lower() if is_choice and isinstance(value, str) else value
 
 
 class Source(Section):
@@ -262,8 +270,12 @@ def load_recipe(path: str | Path) -> Recipe:
         values = tomllib.loads(path.read_text("utf-8-sig"))
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Name a recipe file; `swerm example DIR` writes one.") from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise UserError(f"{path} is nested deeper than the limit of about 500 levels.") from None
+    except ValueError as error:
         raise UserError(f"{path} is not a TOML recipe in UTF-8: {error}") from None
+    if not values:
+        raise UserError(f"{path} is empty. docs/recipe.md lists a recipe's keys; `swerm example DIR` writes one.")
     return _checked(Recipe, values, f"{path}: ", path.resolve().parent)
 
 

@@ -99,12 +99,20 @@ def test_a_newer_store_is_refused_untouched(store):
         ('[[sources]]\nname = "s"\ntasks = "absent.jsonl"', "absent.jsonl does not exist"),
         ('[[sources]]\nname = "s"\ntasks = "t"\n[[policies]]\nname = "a"\nmodel = "m"\ntemperature = 0', "is greedy"),
         ("store = ", "not a TOML recipe"),
+        ("# nothing", "is empty"),
+        pytest.param("seed = " + "[" * 9999, "nested deeper", id="deep"),
     ],
 )
 def test_a_mistake_in_a_recipe_is_one_message(tmp_path, swerm, text, message):
     (tmp_path / "recipe.toml").write_text(text)
     done = swerm("run", tmp_path / "recipe.toml")
     assert done.code == 1 and message in done.err and done.err.count("\n") == 1
+
+
+def test_a_choice_is_read_in_any_case_and_a_name_is_not(tmp_path):
+    (tmp_path / "recipe.toml").write_text('[mix]\nname = "Big"\nratio = "Natural"\ntoo_long = "SHORTEN"')
+    mix = load_recipe(tmp_path / "recipe.toml").mix
+    assert (mix.name, mix.ratio, mix.too_long) == ("Big", "natural", "shorten")
 
 
 def test_a_missing_extra_is_one_message(tmp_path, swerm, monkeypatch):

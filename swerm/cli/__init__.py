@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that help is instant."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -31,6 +32,8 @@ for _command in (
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A trajectory can hold characters that the locale lacks.
+        sys.stdout.reconfigure(encoding="utf-8")
     gc.set_threshold(100_000)  # Parsing makes millions of objects and no cycles. Looking for some took a fifth of it.
     try:
         sys.exit(1 if app(sys.argv[1:]) else 0)

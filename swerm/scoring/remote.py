@@ -17,6 +17,9 @@ ATTEMPTS = 6
 
 
 class _Server:
+    reserved = 0
+    """Tokens of the model's window that the server keeps from a prompt, beyond the answer's."""
+
     def __init__(self, endpoint: str, label_ids: tuple[int, int], concurrency: int) -> None:
         key = os.environ.get("SWERM_API_KEY")
         self.label_ids, self.endpoint = label_ids, endpoint.rstrip("/").removesuffix("/v1")
@@ -91,6 +94,8 @@ class Vllm(_Server):
 
 
 class Sglang(_Server):
+    reserved = 6
+
     def ask(self, ids: list[int]) -> tuple[int, dict[int, float]]:
         body = {"input_ids": ids, "sampling_params": {"max_new_tokens": 0}, "return_logprob": True}
         meta = self.request("/generate", body | {"logprob_start_len": -1, "token_ids_logprob": self.label_ids})[

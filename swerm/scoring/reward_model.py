@@ -1,6 +1,7 @@
 """`swerm.RewardModel`: the probability that a trajectory solves its task."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -74,7 +75,9 @@ class RewardModel:
         if endpoint:
             from swerm.scoring.remote import SERVERS
 
-            return cls(tokenizer, info, SERVERS[server](endpoint, info.label_ids, concurrency), concurrency, own_prompt)
+            scorer = SERVERS[server](endpoint, info.label_ids, concurrency)
+            window = min(info.window, (native_window(folder) or sys.maxsize) - scorer.reserved)
+            return cls(tokenizer, replace(info, window=window), scorer, concurrency, own_prompt)
         require_extra("train", "Scoring with no endpoint")
         from swerm.model.local import LocalScorer
 

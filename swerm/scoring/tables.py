@@ -1,49 +1,49 @@
 """Reads a table of scores as programs and spreadsheets save it."""
 
 import csv
-import io
 import re
-from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+from typing import TextIO, cast
 
 import polars as pl
 
 from swerm.errors import UserError
-from swerm.files import read_rows
+from swerm.files import Row, read_rows
 
 TEXT = ("instance_id", "policy", "source", "trajectory_id", "patch", "excerpt")
 _TRUTH = dict.fromkeys(["true", "1", "1.0", "1,0", "1.00", "1,00", "yes", "y", "resolved", "wahr", "vrai"], True)
 _TRUTH |= dict.fromkeys(["false", "0", "0.0", "0,0", "0.00", "0,00", "no", "n", "unresolved", "falsch", "faux"], False)
 _BLANK = ["", "null", "none", "nan", "na", "n/a", "#n/a"]
 TITLE_LINES = 50
-LARGE_BYTES = 1 << 20
+HEADER_CHARS = 100_000
 
 
 def _name(header: str) -> str:
     return re.sub(r"[\s-]+", "_", header.strip().lower())
 
 
-def _read_text_table(path: Path) -> pl.DataFrame:
-    """The header is the first line that names instance_id, and it shows the separator."""
-    lines = io.StringIO(path.read_text("utf-8-sig"), newline="")
+def _header(file: TextIO) -> tuple[int, str, list[str]]:
+    """The number, separator and names of the first line that names instance_id."""
     for number in range(1, TITLE_LINES + 1):
-        line = lines.readline()
+        line = file.readline(HEADER_CHARS)
         for separator in ",;\t|":
             names = [_name(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
             if "instance_id" in names and len(names) > 1:
-                if twice := {name for name in names if name and names.count(name) > 1}:
-                    raise ValueError(f"it has two columns named {min(twice)}")
-                data = (separator.join(f"c{at}" for at in range(len(names) + 1)) + "\n" + lines.read()).encode()
-                table = pl.read_csv(data, separator=separator, infer_schema=False).with_row_index("row", number + 1)
-                beyond = table.filter(pl.col(f"c{len(names)}").str.strip_chars() != "")
-                if len(beyond):
-                    raise ValueError(
-                        f"row {beyond['row'][0]} has more cells than the header; quote numbers with commas"
-                    )
-                return table.select(
-                    "row", **{name: f"c{at}" for at, name in enumerate(names) if name and name != "row"}
-                )
-    raise ValueError("no header with instance_id is among its first lines")
+                return number, separator, names
+    raise ValueError(f"no header with instance_id is among its first {TITLE_LINES} lines")
+
+
+def _read_text_table(path: Path) -> pl.DataFrame:
+    with path.open(encoding="utf-8-sig") as file:
+        number, separator, names = _header(file)
+        data = (separator.join(f"c{at}" for at in range(len(names) + 1)) + "\n" + file.read()).encode()
+    if twice := {name for name in names if name and names.count(name) > 1}:
+        raise ValueError(f"it has two columns named {min(twice)}")
+    table = pl.read_csv(data, separator=separator, infer_schema=False).with_row_index("row", number + 1)
+    if len(beyond := table.filter(pl.col(f"c{len(names)}").str.strip_chars() != "")):
+        raise ValueError(f"row {beyond['row'][0]} has more cells than the header; quote numbers with commas")
+    return table.select("row", **{name: f"c{at}" for at, name in enumerate(names) if name and name != "row"})
 
 
 def _read(path: Path) -> pl.DataFrame:
@@ -60,22 +60,15 @@ def _read(path: Path) -> pl.DataFrame:
 
 def _read_json(path: Path) -> pl.DataFrame:
     """Every value as text, since a column may mix types."""
-    if path.suffix == ".jsonl" and path.stat().st_size > LARGE_BYTES:
-        with suppress(pl.exceptions.PolarsError):  # The reader below names the line that is at fault.
-            names = pl.scan_ndjson(path, infer_schema_length=None).collect_schema().names()
-            return pl.read_ndjson(path, schema=dict.fromkeys(names, pl.String))
-    columns: dict[str, list[str | None]] = {}
-    count = 0
-    for row in read_rows(path):
-        if isinstance(row, UserError):
-            raise row
-        for name, value in row.items():
-            if value is not None and not isinstance(value, dict | list):
-                column = columns.setdefault(name, [])
-                column.extend([None] * (count - len(column)))
-                column.append(str(value))
-        count += 1
-    return pl.DataFrame({name: column + [None] * (count - len(column)) for name, column in columns.items()})
+    rows, parts = read_rows(path), [pl.DataFrame()]
+    while batch := list(islice(rows, 10_000)):
+        if fault := next((row for row in batch if isinstance(row, UserError)), None):
+            raise fault
+        good = cast(list[Row], batch)
+        names = sorted(set[str]().union(*good))
+        columns = {name: [None if (cell := row.get(name)) is None else str(cell) for row in good] for name in names}
+        parts.append(pl.DataFrame(columns, dict.fromkeys(names, pl.String)))
+    return pl.concat(parts, how="diagonal")
 
 
 def _text(name: str) -> pl.Expr:
@@ -97,9 +90,11 @@ def read_scores(path: Path, column: str = "score", *, labelled: bool = True) -> 
         raise UserError(f"{path} does not exist. `swerm score` writes a table of scores.") from None
     except (ValueError, csv.Error, pl.exceptions.PolarsError) as error:
         raise UserError(f"{path} is not a table of scores in UTF-8: {str(error).splitlines()[0]}.") from None
+    if table.is_empty():
+        raise UserError(f"{path} has no rows. `swerm score` writes a table of scores.")
     needed = ["instance_id", column, *(["resolved"] if labelled else [])]
     if missing := [name for name in needed if name not in table.columns]:
-        raise UserError(f"{path} has no column {missing[0]}. It has: {', '.join(table.columns[1:]) or 'no rows'}.")
+        raise UserError(f"{path} has no column {missing[0]}. It has: {', '.join(table.columns[1:])}.")
     table = table.filter(~pl.all_horizontal(_text(name) == "" for name in needed))
 
     def refuse(wrong: pl.Expr, name: str, problem: str) -> None:
