@@ -74,7 +74,7 @@ class Tokenizer:
         return _fastest(_as_transformers_reads(self._file, self._class, self._config))
 
     def wants_processes(self) -> bool:
-        """Loads the vocabulary. gigatoken holds the interpreter's lock; the others' threads would not survive a fork."""
+        """Loads the vocabulary. gigatoken holds the interpreter's lock; the others' threads do not survive a fork."""
         return isinstance(self._encode, _Gigatoken)
 
     def encode(self, text: str) -> Sequence[int]:

@@ -11,6 +11,7 @@ from swerm.collectors.formats.openhands import harness_verdict
 from swerm.messages import label
 
 _NOT_JUDGED = ("error_ids", "empty_error_patch_ids", "failed_ids", "incomplete_ids", "infra_failure_ids")
+_FOR_RESULTS = re.compile(r"((results?|reports?|eval(uation)?s?|logs?|outputs?|run|swe-?bench|sb-cli)[-_.]?)+", re.I)
 
 
 @dataclass(frozen=True)
@@ -82,11 +83,20 @@ def read_markdown_results(path: Path) -> Results:
     return read_results(report, path) or Results(path, {})
 
 
-def _meant(results: Results, scope: Path, attempts: list[Sighting]) -> list[Sighting]:
-    """Of several attempts at one task, those that the results file is named after."""
-    if len({attempt.id for attempt in attempts}) == 1:
+def _meant(results: Results, scope: Path, attempts: list[Sighting], given: bool) -> list[Sighting]:
+    """The only attempt at a task, or else those that the results file is named after.
+
+    A folder with a name of its own beside the runs may be another run, whose trajectories were not fetched.
+    """
+    inside = results.path.relative_to(scope)
+    if len({attempt.id for attempt in attempts}) == 1 and (
+        given
+        or scope.is_relative_to(attempts[0].run)
+        or not inside.parent.name
+        or _FOR_RESULTS.fullmatch(inside.parts[0])
+    ):
         return attempts
-    words = results.path.relative_to(scope).as_posix()
+    words = inside.as_posix()
     named = [attempt for attempt in attempts if results.path.name.startswith(f"{attempt.path.stem}.")]
     return named or [a for a in attempts if a.run != scope and re.search(rf"\b{re.escape(a.run.name)}(?![\w-])", words)]
 
@@ -110,10 +120,10 @@ def join(sightings: list[Sighting], found: list[Results], given: Results | None)
             beside = list(tasks) if len(tasks) == 1 and (results is given or scope == results.path.parent) else []
             verdicts[next((name for name in names + beside if name in tasks), "")] = verdicts.pop("")
         for name in tasks.keys() if results.others_failed else tasks.keys() & verdicts.keys():
-            meant = _meant(results, scope, tasks[name])
+            meant = _meant(results, scope, tasks[name], results is given)
             if len({attempt.id for attempt in meant}) != 1:
                 problems.add(
-                    f"{results.path}: it does not say which of several attempts it judges; import one run at a time"
+                    f"{results.path}: it does not say which run it judges; import that run alone, with --results"
                 )
                 continue
             rank = (10_000 if results is given else len(scope.parts), name in verdicts)

@@ -109,11 +109,18 @@ def test_a_results_file_that_could_mean_two_attempts_labels_neither(tmp_path, st
         "r.json": {"resolved": [NAME]}
     }
     assert (
-        "which of several attempts"
-        in swerm("import", write_files(tmp_path / "runs", files), "--store", store.location).err
+        "which run it judges" in swerm("import", write_files(tmp_path / "runs", files), "--store", store.location).err
     )
     swerm("import", tmp_path / "runs/a", "--results", tmp_path / "runs/r.json", "--store", store.location)
     assert {found.run: resolved for found, resolved in stored(store)} == {"a": True, "b": None}
+
+
+@pytest.mark.parametrize(("folder", "resolved"), [("other-run/results", None), ("eval_results", True), (".", True)])
+def test_a_run_never_takes_the_results_of_one_whose_trajectories_are_absent(tmp_path, store, swerm, folder, resolved):
+    files = {f"mine/trajs/{NAME}.traj.json": mini(NAME), f"{folder}/results.json": {"resolved": [NAME]}}
+    done = swerm("import", write_files(tmp_path / "runs", files), "--store", store.location)
+    assert [label for _, label in stored(store)] == [resolved]
+    assert ("which run it judges" in done.err) == (resolved is None)
 
 
 def test_bad_input_is_refused_by_name_and_the_rest_is_imported(tmp_path, store, swerm):
