@@ -16,7 +16,7 @@ def best_device() -> torch.device:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
-def load_model(location: str | Path, dtype: torch.dtype, **options: Any) -> Any:
+def load_model(location: str | Path, dtype: torch.dtype | str, **options: Any) -> Any:
     transformers.logging.disable_progress_bar()
     try:
         model = transformers.AutoModelForCausalLM.from_pretrained(location, dtype=dtype, **options)

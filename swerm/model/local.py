@@ -10,9 +10,9 @@ from swerm.model.loading import best_device, load_model
 from swerm.model.memory import chunk_long_rows
 
 
-def scoring_dtype() -> torch.dtype:
-    """bf16 is many times slower than fp32 on a CPU that lacks it."""
-    return torch.bfloat16 if best_device().type == "cuda" or torch.cpu._is_avx512_bf16_supported() else torch.float32
+def scoring_dtype() -> torch.dtype | str:
+    """As the model was saved, and so calibrated. But bf16 is many times slower than fp32 on a CPU that lacks it."""
+    return "auto" if best_device().type == "cuda" or torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
 class LocalScorer:

@@ -1,5 +1,4 @@
 import pytest
-import torch
 
 from benchmarks.common import write_jsonl
 from swerm import RewardModel
@@ -18,7 +17,6 @@ ATTEMPTS = [found for found, _ in pool(repos=1, tasks=2)]
 @pytest.fixture
 def server(toy, monkeypatch):
     monkeypatch.setattr(remote, "FIRST_WAIT", 0.001)
-    monkeypatch.setattr("swerm.model.local.scoring_dtype", lambda: torch.float32)
     with serving(Inference(toy / "moe")) as stand_in:
         yield stand_in
 

@@ -59,8 +59,7 @@ def test_a_planted_signal_is_learned_and_noise_is_not(toy, tmp_path, swerm, sign
 
 
 @pytest.mark.parametrize("options", [{}, {"lora_rank": 4}, {"lora_rank": 4, "merge_lora": True}], ids=str)
-def test_the_saved_model_gives_the_trainers_scores(built, toy, tmp_path, swerm, options, monkeypatch):
-    monkeypatch.setattr("swerm.model.local.scoring_dtype", lambda: torch.float32)
+def test_the_saved_model_gives_the_trainers_scores(built, toy, tmp_path, swerm, options):
     path = recipe(tmp_path, built, toy / "moe", max_steps=3, **options)
     assert swerm("train", path).code == 0
     assert "nothing to do" in swerm("train", path).out
