@@ -1,6 +1,7 @@
 """The store: one table for each kind of record, as immutable Parquet parts on a disk or S3."""
 
 import json
+import threading
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -35,6 +36,7 @@ TABLES: dict[type, str] = {
 }
 ROW_GROUP_BYTES = 8 << 20
 PART_BYTES = 64 << 20
+COMPACT_SECONDS = 300
 _PLAIN = {bool: pa.bool_(), bool | None: pa.bool_(), int: pa.int64(), float: pa.float64()}
 _TEXT = (str, str | None, get_type_hints(Verdict)["state"])
 
@@ -220,18 +222,22 @@ class Store:
     def lookup(self, kind: type[R], by: str) -> Callable[[str], R | None]:
         """Finds the records that are stored now, one at a time, without listing the store again for each."""
         places: dict[str, tuple[str, list[str]]] = {}
-        for path, keys in self._read_all(kind, [by]):
-            stored = keys[by].to_pylist()
-            places |= dict.fromkeys(stored, (path, stored))
+
+        def survey() -> None:
+            for path, keys in self._read_all(kind, [by]):
+                stored = keys[by].to_pylist()
+                places.update(dict.fromkeys(stored, (path, stored)))
 
         def get(key: str) -> R | None:
-            if key not in places:
-                return None
-            try:
-                return from_row(kind, next(self._rows_in(kind, *places[key], {key}, None)))
-            except FileNotFoundError:
-                return next(self.find(kind, by, [key]), None)
+            while place := places.get(key):
+                with suppress(FileNotFoundError):
+                    return from_row(kind, next(self._rows_in(kind, *place, {key}, None)))
+                survey()  # Its part was merged into another.
+                if places[key] is place:
+                    break
+            return None
 
+        survey()
         return get
 
     def find(self, kind: type[R], by: str, values: Collection[str]) -> Iterator[R]:
@@ -251,3 +257,21 @@ class Store:
                         self._fs.delete_file(part.path)
                 except FileNotFoundError:  # Another process is merging the same parts.
                     continue
+
+    @contextmanager
+    def kept_compact(self) -> Iterator[None]:
+        """Around a long stage. One that saves each rollout alone would leave a million files for `status` to open."""
+        over = threading.Event()
+
+        def now_and_then() -> None:
+            while not over.wait(COMPACT_SECONDS):
+                with suppress(OSError, UserError):  # The last compaction reports a fault that lasts.
+                    self.compact()
+
+        (thread := threading.Thread(target=now_and_then, daemon=True)).start()
+        try:
+            yield
+        finally:
+            over.set()
+        thread.join()
+        self.compact()

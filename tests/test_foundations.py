@@ -11,6 +11,7 @@ from swerm.recipe import load_recipe
 from swerm.records import Label, Message, ToolCall, Trajectory, upstream_repo
 from swerm.store import MARKER, Store
 from tests.factories import fill, hashes, pool, trajectory
+from tests.servers import wait_for
 
 BODY = "a1B2c3D4" * 6
 SECRETS = [
@@ -65,6 +66,19 @@ def test_the_store_gives_back_its_records_and_one_of_each(store):
     assert len(list(Path(store.location, "trajectories").iterdir())) == 1
     assert index.labelled(store).sort("id").equals(before) and len(before) == len(pairs)
     assert set(store.find(Trajectory, "id", before["id"])) == {found for found, _ in pairs}
+
+
+def test_a_long_stage_compacts_as_it_goes_and_lookups_follow(store, monkeypatch):
+    monkeypatch.setattr("swerm.store.COMPACT_SECONDS", 0.01)
+    labels = [Label(str(number), True) for number in range(64)]
+    for label in labels:
+        store.add([label])
+    find, parts = store.lookup(Label, "trajectory_id"), Path(store.location, "labels")
+    with store.kept_compact():
+        wait_for(lambda: len(list(parts.iterdir())) == 1, 30)
+    assert [find(label.trajectory_id) for label in labels[1:]] == labels[1:]
+    next(parts.iterdir()).unlink()
+    assert find("0") is None
 
 
 def test_our_label_outranks_a_published_one_and_the_newest_grader_wins(store):

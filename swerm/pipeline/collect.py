@@ -74,8 +74,8 @@ def collect(recipe: Recipe, selection: Selection, execute: Executor = roll_out_h
             say("Collect: nothing to do; every rollout is stored.")
             return 0
         check_policies(recipe)
-        tally = execute(recipe, [(task_plan.source, task_plan.task) for task_plan in plans])
-    store.compact()
+        with store.kept_compact():
+            tally = execute(recipe, [(task_plan.source, task_plan.task) for task_plan in plans])
     outcomes = tally.outcomes
     say(
         f"Collect: {tally.rollouts:,} rollouts; {outcomes['resolved']:,} resolved, {outcomes['unresolved']:,} "

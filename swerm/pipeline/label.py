@@ -81,9 +81,9 @@ def label(recipe: Recipe, selection: Selection, execute: Executor = label_here) 
     """Returns the number of errors that another run could mend."""
     store = Store(recipe.store, create=True)
     names = {task.instance_id for task, _, _ in _unjudged(store, (task for _, task in selection), recipe).values()}
-    outcomes = execute(recipe, [pair for pair in selection if pair[1].instance_id in names]).outcomes
+    with store.kept_compact():
+        outcomes = execute(recipe, [pair for pair in selection if pair[1].instance_id in names]).outcomes
     if outcomes:
-        store.compact()
         say(f"Label: {outcomes['resolved']:,} resolved, {outcomes['unresolved']:,} unresolved.")
     else:
         say("Label: nothing to do; every known patch has its verdict.")
