@@ -155,7 +155,7 @@ def table_rows(document: Any) -> list[Any]:
 def write_whole(path: Path, data: bytes | str | pa.Buffer) -> None:
     """Writes a file so that it appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
             file.write(data.encode() if isinstance(data, str) else data)

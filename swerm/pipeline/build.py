@@ -36,6 +36,8 @@ def _candidates(recipe: Recipe, store: Store, workers: int) -> tuple[Candidates,
 
 def _write_card(out: Path) -> None:
     card = out / "README.md"
+    for leftover in out.glob(f".{card.name}.*.partial"):  # Of a build that was killed.
+        leftover.unlink(missing_ok=True)
     write_whole(card, merged_card(card.read_text("utf-8") if card.exists() else "", out, "PATH_OR_HUB_ID"))
 
 

@@ -4,6 +4,7 @@ import signal
 import time
 
 import httpx2
+import pytest
 
 from benchmarks.common import write_jsonl
 from tests import servers, testbed
@@ -47,6 +48,7 @@ def test_the_example_runs_and_a_second_run_repeats_nothing(prefect_server, tmp_p
     assert {"swerm-verdicts", "swerm-drops"} <= {artifact["key"] for artifact in ask(prefect_server, "artifacts")}
 
 
+@pytest.mark.slow
 def test_real_tasks_real_runs_and_a_real_model_in_one_recipe(prefect_server, runnable, data, tmp_path):
     from swerm.sources import to_task
     from tests.factories import SMOL

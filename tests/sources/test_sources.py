@@ -70,6 +70,7 @@ def test_every_real_row_becomes_a_task(data):
 
 
 @pytest.mark.parametrize("name", ["swe-bench-verified", "swe-smith", "swe-smith-format-debug-gym"])
+@pytest.mark.slow
 def test_images_and_commands_are_those_of_the_official_harnesses(data, name):
     rows = [dict(row) for row in read_rows(data / f"tasks/rows/{name}.jsonl.zst")]
     oracle = [peer_python("swesmith"), Path(__file__).with_name("oracle.py")]
