@@ -172,8 +172,8 @@ class Grader:
                 raise Outage(f"image: {trial.broken}")
             return _judge(trial, control), trial
 
-        with session.lock:
-            if session.bytecode is None and control.warm and session.expected > 3:  # Enough patches to repay it.
+        with session.lock:  # Bytecode costs a gold run, and saves each patch about a second.
+            if session.bytecode is None and control.warm and session.expected > max(3, control.seconds):
                 session.bytecode = bench.run(gold, replace(usual, harvest=True), self.settings.max_seconds).bytecode
         mode = replace(usual, bytecode=session.bytecode or b"")
         if screened.needs_install and bench.task.install and not usual.install:

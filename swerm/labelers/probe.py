@@ -26,7 +26,17 @@ def _claim() -> bool:
         others = [part for part in os.environ.pop(variable, "").split(separator) if part and part != ours]
         if others:
             os.environ[variable] = separator.join(others)
+    _exit_quickly()
     return True
+
+
+def _exit_quickly() -> None:
+    """Spares Python its last garbage collection, which comes after every outcome and can be a fifth of a short run."""
+    import atexit
+    import gc
+
+    if hasattr(gc, "freeze"):
+        atexit.register(gc.freeze)
 
 
 def _record(test: str, name: str, status: str, write: "Any" = os.write) -> None:
