@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -13,7 +13,9 @@ FORMAT = 1
 FILE = "manifest.json"
 
 
-class Pin(NamedTuple):
+class Pin(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """One row. There can be millions, which the garbage collector would go through again and again."""
+
     digest: str
     resolved: bool
     num_tokens: int

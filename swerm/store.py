@@ -181,14 +181,13 @@ class Store:
                 table = self._read(kind, path, columns or schema(kind).names, group)
                 wanted.difference_update(hits)
                 # JSON stays bytes, which its decoder reads without a copy to text.
-                plain = table.drop_columns(
-                    nested := [name for name in table.column_names if name in _json_columns(kind)]
-                )
+                nested = {name: table[name] for name in table.column_names if name in _json_columns(kind)}
+                first, last = min(hits.values()), max(hits.values())
+                plain = table.drop_columns(list(nested))[first : last + 1].to_pylist()
                 for at in hits.values():
-                    row = plain.slice(at, 1).to_pylist()[0]
-                    yield row | {
-                        name: memoryview(cell.as_buffer()) if (cell := table[name][at]).is_valid else None
-                        for name in nested
+                    yield plain[at - first] | {
+                        name: memoryview(cell.as_buffer()) if (cell := cells[at]).is_valid else None
+                        for name, cells in nested.items()
                     }
 
     def rows(

@@ -42,7 +42,7 @@ def _study(recipe: Recipe, with_training: bool) -> None:
     manifests = stage("ablate", build.ablate, recipe)
     if with_training and recipe.train and recipe.ablate:
         for manifest in manifests:
-            stage(f"train {manifest.name}", train.train_arm, recipe, recipe.train, recipe.ablate, manifest)
+            stage(f"train {manifest.stem}", train.train_arm, recipe, recipe.train, recipe.ablate, manifest)
         show_table("ablations", stage("compare", train.study_table, recipe.train, recipe.ablate, manifests))
 
 

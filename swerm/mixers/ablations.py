@@ -52,7 +52,7 @@ def study_manifests(study: str, pool: Candidates, mix: Mix, plan: Ablate) -> Ite
         }
         equal = {}
         if study in ("ratio", "policy", "source"):
-            sizes = [len(balance.ordered(balance.cap(rows, own), own)) for rows, own in arms.values()]
+            sizes = [len(balance.largest(balance.cap(rows, own), own)) for rows, own in arms.values()]
             equal["total"] = plan.total or min([*filter(None, [*sizes, mix.total])], default=None)
     except UserError as error:
         yield study, error

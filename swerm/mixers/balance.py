@@ -35,8 +35,8 @@ def cap(rows: pl.DataFrame, mix: Mix) -> pl.DataFrame:
     return ordered.filter(pl.int_range(pl.len()).over("task") < mix.per_task)
 
 
-def ordered(rows: pl.DataFrame, mix: Mix) -> pl.DataFrame:
-    """The largest split that the pool allows, in the order in which a smaller one takes its rows."""
+def largest(rows: pl.DataFrame, mix: Mix) -> pl.DataFrame:
+    """The largest split that the pool allows, with the columns that give its order."""
     weights = {
         column: given for column, given in (("policy", mix.policy_weights), ("source", mix.source_weights)) if given
     }
@@ -57,13 +57,15 @@ def ordered(rows: pl.DataFrame, mix: Mix) -> pl.DataFrame:
     available = pl.col("place") < pl.col("units")
     if weights:
         available &= pl.col("turn") < ((pl.col("units") + 0.5) / pace).min()
-    return rows.filter(available).sort("turn", "lot", "place", "rank")
+    return rows.filter(available)
 
 
 def balance(rows: pl.DataFrame, mix: Mix) -> pl.DataFrame:
-    possible = ordered(rows, mix)
+    """The chosen rows, in no order."""
+    possible = largest(rows, mix)
     if len(possible) >= (mix.total or 1):
-        return possible.head(mix.total or len(possible))
+        chosen = possible.bottom_k(mix.total, by=["turn", "lot", "place", "rank"]) if mix.total else possible
+        return chosen.select(rows.columns)
     yes, no = _unit(mix)
     strata = [column for column in ("policy", "source") if getattr(mix, f"{column}_weights")]
     counts = rows.group_by(strata or pl.lit("").alias("pool")).agg(yes=_LABEL.sum(), no=(~_LABEL).sum()).sort(pl.all())

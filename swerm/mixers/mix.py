@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import starmap
 
 import polars as pl
 
@@ -15,6 +16,8 @@ from swerm.mixers.lengths import with_lengths
 from swerm.recipe import Mix, Recipe
 from swerm.store import Store
 from swerm.tokens import Tokenizer
+
+_KINDS = ["split", "source", "policy", "resolved", "origin"]
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,10 @@ def candidates(
     train, drops = filter_training(rows, recipe.mix, index.failed_controls(store)["instance_id"].to_list(), benchmark)
     kept = pl.concat([train, rows.filter(pl.col("split") != "train")])  # Only these need counting.
     counted = with_lengths(kept, store, tokenizer, workers).drop_nulls("num_tokens")
-    ranks = [hashlib.sha256(f"{recipe.seed} {identity}".encode()).hexdigest()[:16] for identity in counted["id"]]
-    counted = counted.with_columns(rank=pl.Series(ranks, dtype=pl.String))
+    ranks = [int.from_bytes(hashlib.sha256(f"{recipe.seed} {name}".encode()).digest()[:8]) for name in counted["id"]]
+    # Each mix sorts these rows again, so they keep few columns, and their order is in numbers.
+    order = {"rank": pl.Series(ranks, dtype=pl.UInt64), "position": pl.col("id").rank("ordinal")}
+    counted = counted.select(*_KINDS, "task", "digest", "num_tokens", **order).sort("rank")
     train, held_out = counted.filter(split="train"), counted.filter(pl.col("split") != "train")
     fitting = train.filter((pl.col("num_tokens") <= recipe.mix.max_tokens) | (recipe.mix.too_long == "shorten"))
     drops |= {"the tokenizer cannot count it": len(kept) - len(counted), "too long": len(train) - len(fitting)}
@@ -66,11 +71,10 @@ def candidates(
 def make_manifest(pool: Candidates, mix: Mix) -> tuple[Manifest, pl.DataFrame]:
     """The manifest, and its training rows."""
     capped = balance.cap(pool.train, mix)
-    train = balance.balance(capped, mix).select(pool.train.columns)
+    train = balance.balance(capped, mix)
     drops = pool.drops | {"over the cap for a task": len(pool.train) - len(capped), "balance": len(capped) - len(train)}
     # In the order of their ids, which are hashes: the rows are shuffled, and keep their order as the set grows.
-    rows = pl.concat([train, pool.held_out]).sort("id")
-    keys = ["split", "source", "policy", "resolved", "origin"]
+    rows = pl.concat([train, pool.held_out]).sort("position")
     pins = rows.select("split", "digest", "resolved", "num_tokens").partition_by(
         "split", as_dict=True, include_key=False
     )
@@ -84,7 +88,7 @@ def make_manifest(pool: Candidates, mix: Mix) -> tuple[Manifest, pl.DataFrame]:
         settings=mix.model_dump(mode="json", exclude={"out", "name", "tokenizer", "pool"}, exclude_defaults=True),
         resolve_rate=pool.resolve_rate,
         drops={reason: count for reason, count in drops.items() if count},
-        counts=rows.group_by(keys).len("rows").sort(keys).to_dicts(),
-        splits={s: list(map(Pin._make, pins[s,].rows())) for s in ("train", "validation", "test") if (s,) in pins},
+        counts=rows.group_by(_KINDS).len("rows").sort(_KINDS).to_dicts(),
+        splits={s: list(starmap(Pin, pins[s,].iter_rows())) for s in ("train", "validation", "test") if (s,) in pins},
     )
     return manifest, train

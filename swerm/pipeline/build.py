@@ -82,11 +82,11 @@ def build_manifest(path: Path, store: str, tokenizer: str | None, out: Path, wor
     _summarise(manifest)
 
 
-def ablate(recipe: Recipe, workers: int | None = None) -> list[Manifest]:
-    """Writes a manifest for each arm that the pool can give, and reports the others."""
+def ablate(recipe: Recipe, workers: int | None = None) -> list[Path]:
+    """Writes a manifest for each arm that the pool can give, and reports the others. Returns their paths."""
     plan = recipe.ablate or Ablate()
     pool, _ = _candidates(recipe, Store(recipe.store), workers or cores())
-    made = []
+    made = {}
     for study in plan.studies:
         for name, manifest in study_manifests(study, pool, recipe.mix, plan):
             path = Path(plan.out, f"{name}.json")
@@ -95,13 +95,12 @@ def ablate(recipe: Recipe, workers: int | None = None) -> list[Manifest]:
                 warn(f"No {name}: {manifest}")
             else:
                 manifest.save(path)
-                made.append(manifest)
+                made[path] = name, len(pins := manifest.splits["train"]), sum(pin.resolved for pin in pins)
     if not made:
         raise UserError("The pool can give no arm of these studies. Lower the sizes under [ablate], or collect more.")
-    arms = ((m.name, len(m.splits["train"]), sum(pin.resolved for pin in m.splits["train"])) for m in made)
-    table(["Arm", "Training rows", "Resolved"], arms)
+    table(["Arm", "Training rows", "Resolved"], made.values())
     say(f"For an arm's shards: swerm build --manifest {plan.out}/ARM.json --store {recipe.store} --out DIR")
-    return made
+    return list(made)
 
 
 def push(folder: Path, repo_id: str, private: bool) -> str:

@@ -38,14 +38,14 @@ def grade_predictions(
             verdicts[at] = Verdict(
                 "error", f"prediction: {prediction.fault}" if prediction.fault else f"task: {reason}"
             )
-    with open_engine(sandbox, settings.workers) as engine:
-        grader = Grader(Store(store or out / "store", create=True), engine, settings)
+    kept = Store(store or out / "store", create=True)
+    with kept.kept_compact(), open_engine(sandbox, settings.workers) as engine:
+        grader = Grader(kept, engine, settings)
         progress = Progress("Grading", len(given), len(verdicts))
         for at, verdict in grade_all(grader, work, lambda at: given[at].patch):
             write_task_report(out, given[at], known.tasks[verdict.instance_id], verdict)
             verdicts[at] = replace(verdict, log="", outcomes={}, failed=())
             progress.advance()
-    grader.store.compact()
     write_summaries(out, ((prediction, verdicts[at]) for at, prediction in enumerate(given)), known.tasks)
     errors = Counter((given[at].instance_id, v.reason) for at, v in verdicts.items() if v.state == "error")
     for (name, reason), _ in errors.most_common(20):

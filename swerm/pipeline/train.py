@@ -11,7 +11,7 @@ from swerm.console import say, table
 from swerm.errors import UserError, require_extra
 from swerm.files import write_whole
 from swerm.hub import local_folder
-from swerm.manifest import Manifest
+from swerm.manifest import Manifest, load_manifest
 from swerm.model import META_FILE, ModelInfo, native_window, read_info
 from swerm.parallel import cores
 from swerm.pipeline.build import export
@@ -79,8 +79,9 @@ def _arm_settings(settings: Train, plan: Ablate, manifest: Manifest) -> Train:
     return settings.model_copy(update={"out": str(Path(plan.out, manifest.name, "model"))})
 
 
-def train_arm(recipe: Recipe, settings: Train, plan: Ablate, manifest: Manifest) -> None:
+def train_arm(recipe: Recipe, settings: Train, plan: Ablate, arm: Path) -> None:
     """An arm's shards exist only while it trains."""
+    manifest = load_manifest(arm)
     settings, shards = _arm_settings(settings, plan, manifest), Path(plan.out, manifest.name, "dataset")
     if _is_trained(settings, manifest, recipe.seed):
         say(f"Train: nothing to do for {manifest.name}.")
@@ -90,9 +91,9 @@ def train_arm(recipe: Recipe, settings: Train, plan: Ablate, manifest: Manifest)
     shutil.rmtree(shards)
 
 
-def study_table(settings: Train, plan: Ablate, manifests: list[Manifest]) -> list[dict[str, str]]:
+def study_table(settings: Train, plan: Ablate, manifests: list[Path]) -> list[dict[str, str]]:
     arms = {}
-    for manifest in manifests:
+    for manifest in map(load_manifest, manifests):
         rows = pl.read_ndjson(Path(_arm_settings(settings, plan, manifest).out, SCORES_FILE), infer_schema_length=None)
         arms[manifest.name] = len(manifest.splits["train"]), rows
     lines = study_rows(arms, plan.on_policy, plan.windows)

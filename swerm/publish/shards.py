@@ -98,7 +98,6 @@ def write_shards(manifest: Manifest, store: Store, tokenizer: Tokenizer, folder:
     def row(pin: Pin) -> dict[str, Any]:
         trajectory = from_row(Trajectory, stored(pin.digest))
         prompt, length, shortened = tokenizer.fit(trajectory, manifest.max_tokens, pin.num_tokens)
-        progress.advance()
         return {name: getattr(trajectory, name) for name in [*_ORIGIN, "finished"]} | {
             "trajectory_id": trajectory.id,
             "prompt": prompt,
@@ -109,7 +108,9 @@ def write_shards(manifest: Manifest, store: Store, tokenizer: Tokenizer, folder:
         }
 
     def group(pins: list[Pin]) -> pa.Table:
-        return columns.table([row(pin) for pin in pins], SCHEMA)
+        rows = [row(pin) for pin in pins]
+        progress.advance(len(rows))
+        return columns.table(rows, SCHEMA)
 
     with replacing(folder, FILE) as partial, stored_rows(store, digests, partial) as stored:
         for split, pins in manifest.splits.items():

@@ -41,6 +41,7 @@ class Rewarder:
             engine = resources.enter_context(open_engine(Sandboxes(kind=sandbox), settings.workers))
             atexit.register(resources.close)
             self._grader = Grader(Store(store, create=True), engine, settings)
+            resources.enter_context(self._grader.store.kept_compact())
 
     def _resolved(self, rollout: Mapping[str, Any]) -> bool:
         if rollout.get("resolved") is not None:

@@ -111,14 +111,15 @@ def test_a_split_has_its_ratio_and_lies_inside_a_larger_one(rows, yes, no, total
     frame = pl.DataFrame(rows, ["resolved", "policy"], orient="row").with_row_index("rank")
     for within in (None, "policy"):
         mix = Mix(ratio=(yes, no), balance_within=within)
-        largest = balance.ordered(frame, mix)
+        largest = balance.largest(frame, mix)
         assert largest["resolved"].sum() * no == (~largest["resolved"]).sum() * yes
         if total > len(largest):
             with pytest.raises(UserError):
                 balance.balance(frame, mix.model_copy(update={"total": total}))
         else:
             part = balance.balance(frame.reverse(), mix.model_copy(update={"total": total}))
-            assert part["rank"].to_list() == largest["rank"].head(total).to_list()
+            larger = balance.balance(frame, mix.model_copy(update={"total": min(total + 1, len(largest))}))
+            assert len(part) == total and set(part["rank"]) <= set(larger["rank"]) <= set(largest["rank"])
             assert abs(part["resolved"].sum() - total * yes / (yes + no)) <= 1
 
 
