@@ -70,11 +70,14 @@ def main():
     slow = [prediction for prediction in predictions if prediction["instance_id"] == SLOW_TASK]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        cold, verdicts = ours(folder / "ours", rows, predictions)
+        # Ours is timed on both sides of theirs, so that a machine whose speed drifts favours neither.
+        before, verdicts = ours(folder / "before", rows, predictions)
+        no_wait, theirs = official(folder / "nowait", rows, predictions, WITHOUT_STOP_WAIT)
+        after, later_verdicts = ours(folder / "ours", rows, predictions)
+        cold = (before + after) / 2
         shutil.rmtree(folder / "ours/store/verdicts")
         warm, warm_verdicts = ours(folder / "ours", rows, predictions)
         distinct, distinct_verdicts = ours(folder / "distinct", rows, made_distinct(predictions))
-        no_wait, theirs = official(folder / "nowait", rows, predictions, WITHOUT_STOP_WAIT)
         released, sampled = official(folder / "released", rows, [predictions[at] for at in sample], OFFICIAL)
         released *= len(predictions) / len(sample)
         slow_ours, slow_verdicts = ours(folder / "slow", task_rows(SLOW_SUITE), slow)
@@ -83,7 +86,7 @@ def main():
     for label, seconds in {
         f"swebench 5.0.2 as released (from {len(sample)} patches)": released,
         "swebench 5.0.2 without its stop wait": no_wait,
-        "swerm, empty store": cold,
+        f"swerm, empty store (mean of {before:.0f} and {after:.0f})": cold,
         "swerm, controls stored": warm,
         "swerm, empty store, no patch repeated": distinct,
     }.items():
@@ -92,7 +95,8 @@ def main():
     print(
         f"Slow task, {len(slow)} patches: {slow_ours:.0f} s against {slow_theirs:.0f} s, {slow_theirs / slow_ours:.2f}x"
     )
-    agree = verdicts == warm_verdicts == distinct_verdicts == theirs and sampled == [verdicts[at] for at in sample]
+    agree = verdicts == later_verdicts == warm_verdicts == distinct_verdicts == theirs
+    agree &= sampled == [verdicts[at] for at in sample]
     verdict(
         {
             "the verdicts agree": agree and slow_verdicts == slow_official,
