@@ -85,7 +85,7 @@ def serving(app):
     """Serves `app.answer(method, path, headers, body)`, which returns a status, a body and, optionally, headers."""
 
     class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
+        protocol_version = default_request_version = "HTTP/1.1"  # containerd tries TLS first, and needs a status line.
         disable_nagle_algorithm = True
 
         def handle_any(self):

@@ -25,7 +25,7 @@ _PASSING = re.compile(
 
 
 def _full_name(image: str) -> str:
-    """The name as the engine lists it."""
+    """The name as Docker lists it. Podman puts Docker Hub's host before it."""
     name = image.removeprefix("docker.io/").removeprefix("library/")
     return name if parse_repository_tag(name)[1] else f"{name}:latest"
 
@@ -99,7 +99,7 @@ class Images:
         with self._lock:
             ours = []
             for image in self._api.images(OURS):
-                tags = self._api.inspect_image(image["Id"])["RepoTags"]
+                tags = list(map(_full_name, self._api.inspect_image(image["Id"])["RepoTags"]))
                 names = [tag for tag in tags if f"{OURS}:{fingerprint(tag)}" in tags]
                 ours.append((max((self._last_use.get(name, 0) for name in names), default=0), names, image))
             used = sum(image["Size"] for _, _, image in ours)

@@ -46,7 +46,7 @@ def test_a_container_has_limits_loopback_and_nothing_of_the_host(client, engine,
         seen = box.run("env; ls /sys/class/net; getent hosts localhost", 10).output.decode()
         host = client.api.inspect_container(box.run("echo -n $HOSTNAME", 10).output.decode())["HostConfig"]
     assert "secret" not in seen and "eth0" not in seen and "localhost" in seen
-    assert (host["Memory"], host["PidsLimit"], host["CapAdd"], host["Binds"]) == (2**29, 256, None, None)
+    assert (host["Memory"], host["PidsLimit"]) == (2**29, 256) and not host["CapAdd"] and not host["Binds"]
 
 
 def test_22_more_workers_than_the_clients_default_pool(client, store, caplog):
