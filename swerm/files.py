@@ -117,11 +117,12 @@ def _whole(path: Path) -> Any:
 
 def _lines(path: Path) -> Iterator[Any]:
     with open_bytes(path) as stream:
-        for number, line in enumerate(iter(lambda: stream.readline(MAX_DOCUMENT_BYTES + 1), b""), 1):
+        read = iter(lambda: stream.readline(MAX_DOCUMENT_BYTES + 1), b"")
+        for number, line in enumerate((line for part in read for line in part.rstrip(b"\r\n").split(b"\r")), 1):
             if number == 1 and line.removeprefix(BOM).strip() in (b"{", b"["):  # One document, whatever its name.
                 yield _whole(path)
                 return
-            if not line.isspace():
+            if line and not line.isspace():
                 value = _parse_document(line)
                 yield UserError(f"line {number}: {value}") if isinstance(value, UserError) else value
             if len(line) > MAX_DOCUMENT_BYTES:

@@ -80,7 +80,9 @@ class Store:
         else:
             folder = Path(location)
             if not create and hub_id(location) and not folder.parent.exists():
-                folder = local_folder(location, ["pool/*"], "dataset")
+                folder = local_folder(location, ["pool/*", "README.md"], "dataset")
+                if not (folder / "pool").exists():
+                    raise UserError(f"{location} was published without its pool. Build it with --pool, and push again.")
             if (folder / "pool" / MARKER).exists():
                 folder, self.read_only = folder / "pool", True
             self._fs, self._root = pyarrow.fs.LocalFileSystem(), str(folder.resolve())

@@ -147,6 +147,10 @@ class Importer:
             masked |= self._save(
                 Reading(options, {}, findings).read(_rows(name, findings), where, must_hold_something=True)
             )
+        if findings.companions and not findings.sightings:
+            findings.refused.append(
+                f"{min(findings.companions)}: it has patches or verdicts, but no trajectory in a known format"
+            )
         verdicts, ambiguous = join(findings.sightings, findings.results, given)
         self._save_labels(verdicts)
         return Imported(

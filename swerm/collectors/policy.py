@@ -48,7 +48,8 @@ def price(policy: Policy) -> tuple[float, float] | None:
         dollars_in, dollars_out = litellm.cost_per_token(policy.model, prompt_tokens=1000, completion_tokens=1000)
     except Exception:  # litellm raises a bare Exception for a model that it has no price for.
         return None
-    return 1000 * dollars_in, 1000 * dollars_out
+    # It gives zeros for a model that it knows only by its family, and a budget would then never be spent.
+    return (1000 * dollars_in, 1000 * dollars_out) if dollars_in or dollars_out else None
 
 
 def check(policy: Policy) -> None:

@@ -27,6 +27,8 @@ class Findings:
     refused: list[str] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
     """Files and rows that hold no trajectory, and are no fault."""
+    companions: list[str] = field(default_factory=list)
+    """Files of results or predictions. Rows of an unknown format can look like those."""
 
     def add(self, other: "Findings") -> None:
         for name, items in vars(other).items():
@@ -92,7 +94,7 @@ class Reading:
     def read(self, values: Iterable[Any], path: Path, *, must_hold_something: bool) -> Iterator[Trajectory]:
         """`values` are a file's documents: rows, a list of rows, or the events of one trajectory."""
         items = (item for value in values for item in (value if isinstance(value, list) else [value]))
-        unknown, known, broken = [], 0, 0
+        unknown, known, broken, companion = [], 0, 0, False
         for number, item in enumerate(items, 1):
             where = f"{path}" if number == 1 else f"{path}, row {number}"
             known += 1
@@ -110,9 +112,14 @@ class Reading:
                     yield from self._trajectory(read, events, path, where)
             elif results := read_results(item, path):
                 self.findings.results.append(results)
-            elif not all(map(_is_prediction, table_rows(item))):
+                companion = True
+            elif all(map(_is_prediction, table_rows(item))):
+                companion = True
+            else:
                 unknown.append(where)
                 known -= 1
+        if companion:
+            self.findings.companions.append(str(path))
         if known > broken:
             self.findings.refused.extend(f"{where}: the row is in no known format" for where in unknown)
         elif must_hold_something and not broken:

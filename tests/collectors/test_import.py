@@ -52,6 +52,7 @@ def test_importing_again_adds_nothing_in_any_wrapping(tmp_path, store, swerm):
         pa.Table.from_pylist([row | {"trajectory": json.dumps(CHAT[2:])} for row in rows]), tmp_path / "rows.parquet"
     )
     saved = {"crlf.JSONL": "\ufeff" + lines(rows).replace("\n", "\r\n\r\n"), "list.json": json.dumps(rows, indent=1)}
+    saved["cr.jsonl"] = lines(rows).replace("\n", "\r")
     write_files(tmp_path, saved | {"rows.jsonl.gz": gzip.compress(lines(rows).encode())})
     archives = [shutil.make_archive(tmp_path / "moved", kind, run) for kind in ("zip", "gztar", "xztar")]
     for path in [*archives, *(tmp_path / name for name in [*saved, "rows.parquet", "rows.jsonl.gz"])]:
@@ -59,6 +60,13 @@ def test_importing_again_adds_nothing_in_any_wrapping(tmp_path, store, swerm):
     assert hashes(store.location) == before
     swerm("import", run, "--store", store.location, "--policy", "named")
     assert [found.policy for found, _ in stored(store)] == ["named", "named"]
+
+
+@pytest.mark.parametrize("row", [{"model_patch": "+x"}, {"resolved": True}])
+def test_an_unknown_format_that_looks_like_predictions_or_results_is_refused(tmp_path, store, swerm, row):
+    write_files(tmp_path, {"run/rows.jsonl": lines([row | {"instance_id": "a__b-1", "turns": CHAT}])})
+    done = swerm("import", tmp_path / "run", "--store", store.location)
+    assert done.code == 1 and "rows.jsonl: it has patches or verdicts, but no trajectory" in done.err
 
 
 def test_the_three_renderings_of_swe_smith_are_one_trajectory(tmp_path, store, swerm):

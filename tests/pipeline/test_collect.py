@@ -9,6 +9,7 @@ import pytest
 from benchmarks.common import write_jsonl
 from swerm.collectors import policy
 from swerm.files import exclusive
+from swerm.recipe import Policy
 from swerm.sources import to_task
 from swerm.store import Store
 from tests.collectors.samples import MINI
@@ -128,6 +129,11 @@ def test_a_budget_stops_the_run_cleanly_and_a_dry_run_tells_the_rest(example, pr
     assert len(provider.requests) == 6
     unpriced = local_recipe(tmp_path, example, provider, collect={"budget_usd": 1})
     assert "needs the price of policy good" in swerm("collect", unpriced).err
+
+
+def test_a_model_that_litellm_does_not_list_has_no_price_and_is_not_free():
+    assert policy.price(Policy(name="p", model="anthropic/claude-sonnet-4-19990101")) is None
+    assert min(policy.price(Policy(name="p", model="openai/gpt-4o"))) > 0
 
 
 def test_giving_up_spares_held_out_tasks(example, provider, tmp_path, swerm):

@@ -43,6 +43,12 @@ def on_disk(folder):
     return config({name: (folder / name).read_bytes() for name in hashes(folder)})
 
 
+def test_a_data_set_with_no_pool_is_no_store(hub, built, tmp_path):
+    push(hub, built())
+    done = servers.run(servers.SWERM, "status", "--store", REPO, env=hub.environment(tmp_path))
+    assert done.code == 1 and "published without its pool" in done.err
+
+
 def test_a_push_is_one_private_commit_that_load_dataset_and_swerm_read_back(hub, built, toy, tmp_path):
     folder = built(pool=True)
     push(hub, folder)
