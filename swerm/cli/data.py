@@ -109,6 +109,7 @@ def build(
     seed: int | None = None,
     total: int | None = None,
     too_long: Literal["drop", "shorten"] | None = None,
+    drop_unsolved_tasks: bool | None = None,
     pool: bool | None = None,
     manifest: Path | None = None,
     workers: int | None = None,
@@ -119,6 +120,7 @@ def build(
         store: A folder, an s3:// address, or the Hub id of a published pool.
         tokenizer: The Hub id or folder of the model that will be trained.
         total: The number of training rows.
+        drop_unsolved_tasks: Train only on tasks that some attempt solved. Default: yes, as in the paper.
         pool: Also write every labelled trajectory, as a store that others can build from.
         manifest: Write exactly the rows that this manifest pins.
     """
@@ -127,12 +129,11 @@ def build(
     from swerm.recipe import Recipe, load_recipe, with_flags
 
     base = load_recipe(recipe) if recipe else Recipe()
-    mix = with_flags(
-        base.mix, tokenizer=tokenizer, out=out, max_tokens=max_tokens, total=total, too_long=too_long, pool=pool
-    )
+    mix = with_flags(base.mix, tokenizer=tokenizer, out=out, pool=pool, max_tokens=max_tokens, too_long=too_long)
+    mix = with_flags(mix, total=total, drop_unsolved_tasks=drop_unsolved_tasks)
     if manifest is None:
         build.build(with_flags(base, store=store, seed=seed, mix=mix), workers)
-    elif {max_tokens, seed, total, too_long, pool} != {None}:
+    elif {max_tokens, seed, total, too_long, drop_unsolved_tasks, pool} != {None}:
         raise UserError("A manifest fixes its rows. Give it only --store, --out and --tokenizer.")
     else:
         build.build_manifest(manifest, store or base.store, tokenizer, Path(mix.out), workers)

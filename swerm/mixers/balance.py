@@ -60,8 +60,8 @@ def largest(rows: pl.DataFrame, mix: Mix) -> pl.DataFrame:
     return rows.filter(available)
 
 
-def balance(rows: pl.DataFrame, mix: Mix) -> pl.DataFrame:
-    """The chosen rows, in no order."""
+def balance(rows: pl.DataFrame, mix: Mix, unsolved: int = 0) -> pl.DataFrame:
+    """The chosen rows, in no order. `unsolved` rows were dropped because no attempt solved their task."""
     possible = largest(rows, mix)
     if len(possible) >= (mix.total or 1):
         chosen = possible.bottom_k(mix.total, by=["turn", "lot", "place", "rank"]) if mix.total else possible
@@ -72,10 +72,15 @@ def balance(rows: pl.DataFrame, mix: Mix) -> pl.DataFrame:
     have = "; ".join(f"{' '.join(name)} {a:,} resolved and {b:,} unresolved".strip() for *name, a, b in counts.rows())
     short = "resolved" if rows["resolved"].sum() * no < (~rows["resolved"]).sum() * yes else "unresolved"
     ratio = "their natural rate" if mix.ratio == "natural" else f"{yes}:{no}"
+    dropped = (
+        f" {unsolved:,} rows were dropped because no attempt solved their task. Import more runs of the same tasks, "
+        "or keep them: `swerm build --no-drop-unsolved-tasks`, or drop_unsolved_tasks = false under [mix]."
+    )
     raise UserError(
         f"The pool cannot give {f'{mix.total:,}' if mix.total else 'any'} training rows at {ratio}"
         f"{f' within each {mix.balance_within}' if mix.balance_within else ''}: {len(possible):,} are possible. "
         f"It is short of {'rows' if mix.ratio == 'natural' else f'{short} rows'}, "
         f"with {have or 'none'} after the filters. "
         "Lower `total`, change the ratio or the weights, raise max_tokens, or collect more."
+        + (dropped if unsolved and short == "unresolved" else "")
     )

@@ -7,6 +7,8 @@ import polars as pl
 from swerm.recipe import Mix
 from swerm.records import upstream_repo
 
+UNSOLVED = "no attempt solved the task"
+
 
 def filter_training(
     rows: pl.DataFrame, mix: Mix, unusable: Collection[str], benchmark: Collection[str]
@@ -22,7 +24,7 @@ def filter_training(
         | pl.col("repo").is_in([*excluded_repos]),
         "unusable task": task.is_in([name.lower() for name in unusable]),
         "duplicate": pl.col("id") != pl.col("id").min().over("content"),
-        "no attempt solved the task": ~task.is_in(solved) & mix.drop_unsolved_tasks,
+        UNSOLVED: ~task.is_in(solved) & mix.drop_unsolved_tasks,
     }
     drops = {}
     for reason, dropped in reasons.items():

@@ -11,7 +11,7 @@ from swerm import index, prompt
 from swerm.errors import UserError
 from swerm.manifest import Manifest, Pin
 from swerm.mixers import balance, splits
-from swerm.mixers.filters import filter_training
+from swerm.mixers.filters import UNSOLVED, filter_training
 from swerm.mixers.lengths import with_lengths
 from swerm.recipe import Mix, Recipe
 from swerm.store import Store
@@ -59,8 +59,8 @@ def candidates(
     counted = with_lengths(kept, store, tokenizer, workers).drop_nulls("num_tokens")
     ranks = [int.from_bytes(hashlib.sha256(f"{recipe.seed} {name}".encode()).digest()[:8]) for name in counted["id"]]
     # Each mix sorts these rows again, so they keep few columns, and their order is in numbers.
-    order = {"rank": pl.Series(ranks, dtype=pl.UInt64), "position": pl.col("id").rank("ordinal")}
-    counted = counted.select(*_KINDS, "task", "digest", "num_tokens", **order).sort("rank")
+    counted = counted.with_columns(rank=pl.Series(ranks, dtype=pl.UInt64), position=pl.col("id").rank("ordinal"))
+    counted = counted.select(*_KINDS, "task", "digest", "num_tokens", "rank", "position").sort("rank")
     train, held_out = counted.filter(split="train"), counted.filter(pl.col("split") != "train")
     fitting = train.filter((pl.col("num_tokens") <= recipe.mix.max_tokens) | (recipe.mix.too_long == "shorten"))
     drops |= {"the tokenizer cannot count it": len(kept) - len(counted), "too long": len(train) - len(fitting)}
@@ -71,7 +71,7 @@ def candidates(
 def make_manifest(pool: Candidates, mix: Mix) -> tuple[Manifest, pl.DataFrame]:
     """The manifest, and its training rows."""
     capped = balance.cap(pool.train, mix)
-    train = balance.balance(capped, mix)
+    train = balance.balance(capped, mix, pool.drops[UNSOLVED])
     drops = pool.drops | {"over the cap for a task": len(pool.train) - len(capped), "balance": len(capped) - len(train)}
     # In the order of their ids, which are hashes: the rows are shuffled, and keep their order as the set grows.
     rows = pl.concat([train, pool.held_out]).sort("position")

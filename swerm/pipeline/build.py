@@ -65,9 +65,11 @@ def build(recipe: Recipe, workers: int | None = None) -> Manifest:
     store, out, workers = Store(recipe.store), Path(recipe.mix.out), workers or cores()
     pool, rows = _candidates(recipe, store, workers)
     manifest, train = make_manifest(pool, recipe.mix)
+    changed = False
     if recipe.mix.pool:
-        write_pool(with_lengths(rows, store, pool.tokenizer, workers), store, manifest.counter, out / "pool")
-    changed = export(manifest, store, pool.tokenizer, out, workers)
+        counted = with_lengths(rows, store, pool.tokenizer, workers)
+        changed = write_pool(counted, store, manifest.counter, out / "pool")
+    changed |= export(manifest, store, pool.tokenizer, out, workers)
     say(f"Build: wrote {out}." if changed else f"Build: nothing to do; {out} is up to date.")
     _summarise(manifest)
     aucs = " and ".join(f"{auc:.2f} from the {name} alone" for name, auc in shortcut_aucs(train).items())

@@ -13,8 +13,8 @@ from swerm.records import Control, Label, Length, Trajectory, fingerprint
 from swerm.store import FORMAT, MARKER, TABLES, Store, schema
 
 
-def write_pool(rows: pl.DataFrame, store: Store, counter: str, folder: Path) -> None:
-    """`rows` are the labelled rows of the index, with their lengths."""
+def write_pool(rows: pl.DataFrame, store: Store, counter: str, folder: Path) -> bool:
+    """`rows` are the labelled rows of the index, with their lengths. Returns whether anything had to be written."""
     rows = rows.sort("id")
     labels = rows.select("resolved", "grader", trajectory_id="id", revision="label_revision")
     narrow = {
@@ -27,7 +27,7 @@ def write_pool(rows: pl.DataFrame, store: Store, counter: str, folder: Path) -> 
     )
     marker = json.dumps({"format": FORMAT, "content": content, "rows": len(rows)})
     if (folder / MARKER).exists() and (folder / MARKER).read_text() == marker:
-        return
+        return False
     wide = schema(Trajectory).append(pa.field("resolved", pa.bool_())).append(pa.field("label_origin", pa.string()))
     sized = rows.with_columns(pl.col("num_tokens").fill_null(1))
     entries = sized.select("digest", "num_tokens", "resolved", "held_out", label_origin="origin").to_dicts()
@@ -42,3 +42,4 @@ def write_pool(rows: pl.DataFrame, store: Store, counter: str, folder: Path) -> 
             table = frame.to_arrow().cast(pa.schema([schema(kind).field(name) for name in frame.columns]))
             write_shard(partial / TABLES[kind] / "part-00000.parquet", table.schema, [table.combine_chunks()])
         (partial / MARKER).write_text(marker)
+    return True

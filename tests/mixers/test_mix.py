@@ -101,6 +101,13 @@ def test_a_request_that_cannot_be_met_says_why(store, toy, tmp_path, swerm, labe
     assert done.code == 1 and message in done.err and not (tmp_path / "dataset").exists()
 
 
+def test_a_lone_run_is_told_why_it_has_no_failures_and_can_keep_them(store, toy, tmp_path, swerm):
+    fill(store, pool(attempts=1))
+    build = ["build", "--store", store.location, "--tokenizer", toy / "moe", "--out", tmp_path / "dataset"]
+    assert "no attempt solved their task" in swerm(*build).err
+    assert swerm(*build, "--no-drop-unsolved-tasks").code == 0 and not split(tmp_path, "train")["resolved"].all()
+
+
 @given(
     st.lists(st.tuples(st.booleans(), st.sampled_from("abc")), min_size=1, max_size=80),
     st.integers(1, 4),
