@@ -80,6 +80,7 @@ class Store:
         else:
             folder = Path(location)
             if not create and hub_id(location) and not folder.parent.exists():
+                # The card is asked for too, so that there is a folder even where there is no pool.
                 folder = local_folder(location, ["pool/*", "README.md"], "dataset")
                 if not (folder / "pool").exists():
                     raise UserError(f"{location} was published without its pool. Build it with --pool, and push again.")
