@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from swerm.records import Control, Label, Trajectory
+from swerm.records import Control, Label, Retirement, Trajectory
 from swerm.store import Store
 
 
@@ -21,6 +21,9 @@ def trajectories(store: Store, *columns: str) -> pl.DataFrame:
     """One row a trajectory, and one a rollout slot. Where writers disagree, hashes choose, never arrival order."""
     frame = store.columns(Trajectory, *dict.fromkeys(["id", "digest", "revision", "slot", *columns]))
     frame = _first_of_each(frame, "id", [-pl.col("revision"), pl.col("digest")])
+    retired = store.columns(Retirement, "trajectory_id")["trajectory_id"]
+    if len(retired):
+        frame = frame.filter(~pl.col("id").is_in(retired.implode()))
     return _first_of_each(frame, "slot", [pl.col("id")])
 
 

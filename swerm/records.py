@@ -86,6 +86,8 @@ class Trajectory:
     run: str = ""
     finished: bool | None = None
     exit_status: str = ""
+    cut_short: str = ""
+    """Why the agent did not have its chance, such as a provider's outage. Such an attempt is never a negative."""
     held_out: bool = False
     slot: str = ""
     """For a live rollout: the task, the policy's fingerprint and the sample number."""
@@ -125,6 +127,8 @@ class Control:
     from_log: tuple[str, ...] = ()
     """The tests among them that only the log reports."""
     waived: dict[str, str] = field(default_factory=dict)
+    flaky: tuple[str, ...] = ()
+    """The pass-to-pass tests that both passed and failed under the gold patch."""
     revision: int = 0
     """Rises with each new image or version of the task."""
 
@@ -154,12 +158,23 @@ class Label:
     """Whether a trajectory resolved its task, and who says so."""
 
     trajectory_id: str
-    resolved: bool
+    resolved: bool | None = None
+    """None withdraws the earlier labels of the same origin: ours, or published ones."""
     grader: int = 0
     """The version of our grader, or 0 for a published verdict."""
     verdict_key: str = ""
     basis: str = ""
     revision: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Retirement:
+    """A trajectory that no longer counts. Its record stays, so that older manifests still give their rows."""
+
+    trajectory_id: str
+    reason: str
+    slot: str = ""
+    """The rollout slot that it leaves empty, if it was a live rollout."""
 
 
 @dataclass(frozen=True, slots=True)

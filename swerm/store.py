@@ -19,7 +19,7 @@ from swerm.errors import UserError
 from swerm.files import write_whole
 from swerm.hub import hub_id, local_folder
 from swerm.parallel import by_size, cores, ordered_map
-from swerm.records import Control, Incident, Label, Length, Trajectory, Verdict
+from swerm.records import Control, Incident, Label, Length, Retirement, Trajectory, Verdict
 
 if TYPE_CHECKING:
     import polars as pl
@@ -29,6 +29,7 @@ MARKER = "swerm-store.json"
 TABLES: dict[type, str] = {
     Trajectory: "trajectories",
     Label: "labels",
+    Retirement: "retirements",
     Verdict: "verdicts",
     Control: "controls",
     Length: "lengths",

@@ -1,4 +1,7 @@
-"""The command line. Commands import what they need when they run, so that help is instant."""
+"""The command line. Commands import what they need when they run, so that help is instant.
+
+A command that returns True did only part of its work, and exits with 1.
+"""
 
 import gc
 import io
@@ -9,7 +12,7 @@ import sys
 from cyclopts import App, Parameter
 
 import swerm
-from swerm.cli import data, models, operations
+from swerm.cli import datasets, imports, models, operations, publishing, rollouts, verdicts
 from swerm.console import warn
 from swerm.errors import Outage, UserError
 
@@ -23,7 +26,8 @@ app = App(
 )
 for _command in (
     *(operations.example, operations.run, operations.schedule),
-    *(data.collect, data.import_, data.label, data.grade, data.build, data.ablate, data.push),
+    *(rollouts.collect, imports.import_, verdicts.label, verdicts.grade),
+    *(datasets.build, datasets.ablate, publishing.push),
     *(models.train, models.score, models.rerank, models.evaluate),
     *(operations.status, operations.show, operations.doctor),
 ):

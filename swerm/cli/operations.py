@@ -18,7 +18,7 @@ def run(recipe: Path, *, dry_run: bool = False) -> None:
     Args:
         dry_run: Show the rollouts, images and cost that are left, and run nothing.
     """
-    from swerm.cli.data import collect
+    from swerm.cli.rollouts import collect
     from swerm.pipeline.doctor import preflight
     from swerm.recipe import load_recipe
 

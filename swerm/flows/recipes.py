@@ -6,7 +6,7 @@ from prefect import flow
 
 from swerm.errors import Outage, UserError
 from swerm.flows.stages import show_table, stage
-from swerm.pipeline import build, collect, imports, label, status, tasks, train
+from swerm.pipeline import build, collect, imports, label, publish, status, tasks, train
 from swerm.pipeline.plan import Executor
 from swerm.recipe import Recipe, load_recipe
 from swerm.store import Store
@@ -34,7 +34,7 @@ def _data(recipe: Recipe) -> int:
     manifest = stage("build", build.build, recipe)
     show_table("drops", [{"reason": reason, "rows": count} for reason, count in manifest.drops.items()])
     if recipe.publish:
-        stage("push", build.publish, recipe, recipe.publish, manifest)
+        stage("push", publish.publish, recipe, recipe.publish, manifest)
     return failures
 
 

@@ -1,4 +1,4 @@
-"""The stages that make data sets: build, ablate and push."""
+"""The stages that make data sets: build and ablate."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from swerm.parallel import cores
 from swerm.publish.card import merged_card
 from swerm.publish.pool import write_pool
 from swerm.publish.shards import write_shards
-from swerm.recipe import Ablate, Publish, Recipe
+from swerm.recipe import Ablate, Recipe
 from swerm.scoring.shortcuts import shortcut_aucs
 from swerm.sources import task_ids
 from swerm.store import Store
@@ -103,19 +103,3 @@ def ablate(recipe: Recipe, workers: int | None = None) -> list[Path]:
     table(["Arm", "Training rows", "Resolved"], made.values())
     say(f"For an arm's shards: swerm build --manifest {plan.out}/ARM.json --store {recipe.store} --out DIR")
     return list(made)
-
-
-def push(folder: Path, repo_id: str, private: bool) -> str:
-    from swerm.publish import push as hub
-
-    head, changed = hub.push(folder, repo_id, private)
-    say(f"Push: {repo_id} is at commit {head}" + ("." if changed else "; nothing had changed."))
-    return head
-
-
-def publish(recipe: Recipe, settings: Publish, manifest: Manifest) -> str:
-    """The push of a run that nobody watches."""
-    from swerm.publish.push import check_no_collapse
-
-    check_no_collapse(manifest, settings.repo_id, settings.collapse_share)
-    return push(Path(recipe.mix.out), settings.repo_id, settings.private)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import swerm.pipeline.collection  # Imported once, before any fork.
 import swerm.publish.push  # noqa: F401
-from swerm.pipeline import build, collect, imports, label, tasks
+from swerm.pipeline import build, collect, imports, label, publish, tasks
 from swerm.recipe import load_recipe
 from swerm.store import Store
 
@@ -24,7 +24,7 @@ STAGES = {
     "label": lambda recipe: label.label(recipe, tasks.select_tasks(recipe)),
     "compact": lambda recipe: Store(recipe.store).compact(2),
     "build": build.build,
-    "push": lambda recipe: build.push(Path(recipe.mix.out), recipe.publish.repo_id, True),
+    "push": lambda recipe: publish.push(Path(recipe.mix.out), recipe.publish.repo_id, True),
 }
 
 

@@ -1,0 +1,31 @@
+"""The command that imports runs."""
+
+from typing import Literal
+
+
+def import_(
+    path: str,
+    /,
+    *more_paths: str,
+    store: str,
+    policy: str | None = None,
+    source: str | None = None,
+    results: str | None = None,
+    split: Literal["train", "test"] = "train",
+    workers: int | None = None,
+) -> bool:
+    """Import runs, with their results where they have them.
+
+    Args:
+        path: A run folder, a file, an archive, or a Hub data set as owner/name[:split][@revision].
+        store: A folder or an s3:// address.
+        policy: The policy's name, where the files give none or a wrong one.
+        source: The name of the task set.
+        results: A results file that lies elsewhere.
+        split: With test, the runs are never trained on.
+    """
+    from swerm.pipeline.imports import import_runs
+    from swerm.recipe import Import
+
+    options = Import(path=path, policy=policy, source=source, results=results, split=split)
+    return import_runs(store, [path, *more_paths], options, workers) > 0
