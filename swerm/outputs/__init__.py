@@ -1,0 +1,7 @@
+"""The one owner of what commands write. It replaces only what swerm wrote at a place for the same purpose."""
+
+from swerm.outputs import kinds
+from swerm.outputs.output import Other, Output, finished_work, remove
+from swerm.outputs.record import Occupied, Work
+
+__all__ = ["Occupied", "Other", "Output", "Work", "finished_work", "kinds", "remove"]
