@@ -5,7 +5,6 @@ the labeler does not know about.
 """
 
 import codecs
-import json
 import re
 from dataclasses import dataclass, field, replace
 
@@ -13,6 +12,8 @@ _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 _MODE = re.compile(r"(new file|deleted file|old|new) mode (\d+)$")
 _MOVE = re.compile(r"(rename|copy) (from|to) (.+)")
 _BINARY_LINE = re.compile(r"(literal \d+|delta \d+|[A-Za-z][!-~]+|)$")
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\x7f\ud800-\udfff]')
+_QUOTED = r'"(?:[^"\\]|\\[abfnrtv"\\]|\\[0-3][0-7][0-7])*"'
 
 
 class BadDiff(ValueError):
@@ -78,19 +79,34 @@ class Change:
 
 
 def _quote(path: str) -> str:
-    return json.dumps(path, ensure_ascii=False) if re.search(r'[\s"\\]', path) else path
+    """A path as git writes it. Bytes that are not UTF-8 are surrogates in `path`, and octal escapes in the result."""
+
+    def escape(found: re.Match[str]) -> str:
+        if found[0] in '"\\':
+            return f"\\{found[0]}"
+        return "".join(f"\\{byte:03o}" for byte in found[0].encode(errors="surrogateescape"))
+
+    escaped = _NEEDS_ESCAPE.sub(escape, path)
+    return f'"{escaped}"' if escaped != path or re.search(r"\s", path) else path
+
+
+def _unquote(text: str) -> str:
+    """The path at the start of a header's text. A tab ends a path that has no quotes, and a date may follow it."""
+    quoted = re.match(_QUOTED, text)
+    if quoted is None:
+        path, tab, _ = text.partition("\t")
+        return path if tab else path.rstrip()
+    return codecs.escape_decode(quoted[0][1:-1].encode())[0].decode(errors="surrogateescape")
 
 
 def _path(text: str, workdir: str, prefixed: bool = True) -> str:
-    text = text.split("\t")[0].rstrip()
-    if text.startswith('"'):
-        text = codecs.escape_decode(text.strip('"').encode())[0].decode(errors="replace")
+    text = _unquote(text)
     if text == "/dev/null":
         return ""
     if prefixed:
         text = re.sub(r"^[abciow]/", "", text)
     parts = [part for part in text.removeprefix(f"{workdir}/").split("/") if part not in ("", ".")]
-    if not parts or ".." in parts or ".git" in map(str.lower, parts) or re.search(r"[\x00-\x1f]", text):
+    if not parts or ".." in parts or ".git" in map(str.lower, parts) or "\0" in text:
         raise BadDiff(f"it names {text!r}, which is not a file of the work tree")
     return "/".join(parts)
 
@@ -99,8 +115,8 @@ def _header_paths(rest: str) -> tuple[str, str]:
     """Splits `a/x b/x`, where x may hold spaces. Later header lines name the files of a rename again."""
     middle = len(rest) // 2
     if rest[middle : middle + 1] == " " and rest[2:middle] == rest[middle + 3 :]:
-        return rest[:middle], rest[middle + 1 :]
-    if found := re.fullmatch(r'(".+"|.+?) ("?b/.+|\S+)', rest):
+        return f"{rest[:middle]}\t", f"{rest[middle + 1 :]}\t"  # The tab keeps a space at the end of a name.
+    if found := re.fullmatch(rf'({_QUOTED}|.+?) ("?b/.+|\S+)', rest.rstrip()):
         return found[1], found[2]
     raise BadDiff(f"it has the broken header `diff --git {rest}`")
 
@@ -127,16 +143,18 @@ def _read_hunk(lines: list[str], at: int, header: re.Match[str]) -> tuple[Hunk, 
 
 def parse_diff(text: str, workdir: str = "/testbed") -> list[Change]:
     """The changes in a git or unified diff. Text before, between and after them is ignored."""
-    if re.search(r"^(diff --git |\+\+\+ ).*\r$", text, re.M):
+    # A line of a hunk can look like a header, so only the first header says how the diff's own lines end.
+    first_header = re.search(r"^\ufeff?(diff --git |\+\+\+ ).*$", text, re.M)
+    if first_header and first_header[0].endswith("\r"):
         text = re.sub(r"\r(\n|$)", r"\1", text)
     lines = text.removeprefix("\ufeff").removesuffix("\n").split("\n")
     changes: list[Change] = []
     in_header = False
     at = 0
     while at < len(lines):
-        line, at = lines[at], at + 1
+        line, at = lines[at].removesuffix("\r"), at + 1
         if line.startswith("diff --git "):
-            old, new = (_path(path, workdir) for path in _header_paths(line[11:].rstrip()))
+            old, new = (_path(path, workdir) for path in _header_paths(line[11:]))
             changes.append(Change(old, new))
             in_header = True
         elif _is_file_header(lines, at - 1):

@@ -88,6 +88,8 @@ class Trajectory:
     exit_status: str = ""
     cut_short: str = ""
     """Why the agent did not have its chance, such as a provider's outage. Such an attempt is never a negative."""
+    left_out: tuple[str, ...] = ()
+    """For a live rollout: the files and folders of build output that are not in its patch."""
     held_out: bool = False
     slot: str = ""
     """For a live rollout: the task, the policy's fingerprint and the sample number."""

@@ -10,10 +10,22 @@ from swerm.files import read_rows
 from tests.factories import diff, write_files
 
 LINES = st.sampled_from(
-    ["a\n", "b\n", "\n", "-- x\n", "++ y\n", "@@ -1 +1 @@\n", "diff --git a/x b/x\n", "c\r\n", "\\\n", "- \n"]
+    [
+        "a\n",
+        "b\n",
+        "\n",
+        "-- x\n",
+        "++ y\n",
+        "@@ -1 +1 @@\n",
+        "diff --git a/x b/x\n",
+        "c\r\n",
+        "\\\n",
+        "- \n",
+        "++ z\r\n",
+    ]
 )
 TREES = st.dictionaries(
-    st.sampled_from(["f", "a/g h", "é"]),
+    st.sampled_from(["f", "a/g h", "é", 'done"', '"q', "t\tb", "c\r", "n\nl", "back\\x", "end ", "caf\udce9"]),
     st.tuples(st.lists(LINES, max_size=9), st.sampled_from(["", "end"])).map(lambda p: "".join(p[0]) + p[1]),
 )
 

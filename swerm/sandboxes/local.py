@@ -69,6 +69,17 @@ class _Folder:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
 
+    def end_processes(self) -> None:
+        """A background job can leave its process group, but it keeps this sandbox's home folder in its environment."""
+        home = os.fsencode(f"HOME={self._root}")
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if home in (process / "environ").read_bytes().split(b"\0"):
+                    os.kill(int(process.name), signal.SIGKILL)
+
+    def disconnect(self) -> None:
+        """A folder has the host's network, which cannot be taken away."""
+
     def run(self, script: str, seconds: float) -> Result:
         environment = {  # None of the host's keys.
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
@@ -77,6 +88,7 @@ class _Folder:
             "SWERM_IO": str(self._root / "io"),
             "SWERM_LOCAL": "1",
         }
+        (self._root / "testbed").mkdir(exist_ok=True)  # An earlier script may have removed it.
         # A file, since a pipe stays open for as long as any background process lives.
         with tempfile.TemporaryFile() as output:
             process = subprocess.Popen(

@@ -20,10 +20,18 @@ from urllib3.exceptions import HTTPError
 from swerm.errors import Outage
 from swerm.sandboxes.base import Result, bounded
 
-SCRATCH = "/tmp/.swerm"
+SCRATCH = "/.swerm"
 FAILURES = (DockerException, OSError, HTTPError, SocketError)
+_START = rb"""
+# Programs in containers write logs to the first process's output, so our stream moves to a descriptor of its own.
+exec 9>&1 >/dev/null 2>&1
+# The image's start-up files may have set options that would end this shell, or add to what it prints.
+set +euxv
+# A program that is put on the PATH later must not take the place of these.
+hash head tar cat mkdir
 # A container with its network disabled has a loopback device, but no name for it.
-_HOSTS = """[ -s /etc/hosts ] || printf '127.0.0.1 localhost %s\\n::1 localhost\\n' "$HOSTNAME" >/etc/hosts\n"""
+[ -s /etc/hosts ] || printf '127.0.0.1 localhost %s\n::1 localhost\n' "$HOSTNAME" >/etc/hosts
+"""
 
 
 @contextmanager
@@ -34,13 +42,25 @@ def as_outage() -> Iterator[None]:
         raise Outage(f"engine: {getattr(error, 'explanation', None) or error}") from error
 
 
+def _after(mark: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The part of a stream that follows the mark."""
+    held = b""
+    for chunk in chunks:
+        held, found, rest = (held[-len(mark) :] + chunk).partition(mark)
+        if found:
+            yield rest
+            yield from chunks
+
+
 class Shell:
-    def __init__(self, connection: Any, remove_container: Callable[[], None]) -> None:
-        self._connection, self._remove_container = connection, remove_container
+    def __init__(
+        self, connection: Any, remove_container: Callable[[], None], disconnect: Callable[[], None] = lambda: None
+    ) -> None:
+        self._connection, self._remove_container, self._disconnect = connection, remove_container, disconnect
         self._socket = getattr(connection, "_sock", connection)  # The SDK wraps a plain socket for reading only.
         self._frames = frames_iter(connection, tty=False)
         self._late = False
-        self._socket.sendall(_HOSTS.encode())
+        self._socket.sendall(_START)
 
     def put(self, files: Mapping[str, bytes]) -> None:
         archive = io.BytesIO()
@@ -62,13 +82,25 @@ class Shell:
         command = f'script=$(head -c {len(data)}); (eval "unset script; $script") </dev/null'
         return self._exchange(command, data, seconds)
 
+    def end_processes(self) -> None:
+        self._exchange("kill -KILL -1", b"", 60)
+
+    def disconnect(self) -> None:
+        with as_outage():
+            self._disconnect()
+        routes = self.run("cat /proc/net/route", 60)
+        if routes.code != 0 or routes.output.strip().count(b"\n"):  # The first line is a heading.
+            raise Outage("engine: it could not take the network away from a container")
+
     def _exchange(self, command: str, data: bytes, seconds: float) -> Result:
-        mark = uuid.uuid4().hex.encode()
+        """Only what comes between the two marks is the command's, so nothing that was printed earlier counts."""
+        opening, mark = uuid.uuid4().hex.encode(), uuid.uuid4().hex.encode()
+        line = b"printf %s >&9; { %s; } >&9 2>&1 9>&-; printf '%s%%03d' $? >&9\n" % (opening, command.encode(), mark)
         codes: list[int] = []
 
         def output() -> Iterator[bytes]:
             held = b""
-            for _, chunk in self._frames:
+            for chunk in _after(opening, (chunk for _, chunk in self._frames)):
                 before, found, after = (held + chunk).partition(mark)
                 if found and len(after) >= 3:
                     codes.append(int(after[:3]))
@@ -83,7 +115,7 @@ class Shell:
         deadline.start()
         with as_outage():
             try:
-                self._socket.sendall(b"{ %s; } 2>&1; printf '%s%%03d' $?\n%s" % (command.encode(), mark, data))
+                self._socket.sendall(line + data)
                 received = bounded(output())
             finally:
                 late, self._late = self._late, False
