@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from swerm.errors import UserError
+from swerm.hub import local_folder
 
 FORMAT = 1
 META_FILE = "swerm.json"
@@ -23,6 +24,8 @@ class ModelInfo:
     trained_on: tuple[str, ...] = ()
     """Lower-case task ids."""
     format: int = FORMAT
+    chat_format: int = 1
+    """How the chat template was applied. A model that does not say was trained in the first format."""
 
     def encode(self) -> str:
         return json.dumps(asdict(self), indent=1)
@@ -41,3 +44,8 @@ def native_window(folder: Path) -> int | None:
     config = json.loads((folder / "config.json").read_bytes()) if (folder / "config.json").exists() else {}
     window: int | None = config.get("text_config", config).get("max_position_embeddings", config.get("n_positions"))
     return window
+
+
+def window_of(model: str) -> int | None:
+    """The native window of a model that is given as a folder or a Hub id."""
+    return native_window(local_folder(model, ["config.json"]))

@@ -10,9 +10,9 @@ from swerm import prompt
 from swerm.console import say, table
 from swerm.errors import UserError, require_extra
 from swerm.files import write_whole
-from swerm.hub import local_folder
 from swerm.manifest import Manifest, load_manifest
-from swerm.model import META_FILE, ModelInfo, native_window, read_info
+from swerm.model import META_FILE, ModelInfo, read_info
+from swerm.model import window_of as window_of
 from swerm.parallel import cores
 from swerm.pipeline.build import export
 from swerm.recipe import Ablate, Recipe, Train
@@ -39,10 +39,6 @@ def _is_trained(settings: Train, manifest: Manifest, seed: int) -> bool:
     return info is not None and info.training == _identity(settings, manifest, seed)
 
 
-def window_of(model: str) -> int | None:
-    return native_window(local_folder(model, ["config.json"]))
-
-
 def train(settings: Train, location: str, seed: int) -> None:
     data, out = Dataset(location), Path(settings.out)
     if _is_trained(settings, data.manifest, seed):
@@ -55,10 +51,10 @@ def train(settings: Train, location: str, seed: int) -> None:
             and not any((out / name).exists() for name in (META_FILE, "checkpoints"))
         ):
             raise UserError(f"{out} holds files that swerm did not write. Move them, or choose another --out.")
-        tokenizer, identity = Tokenizer(settings.model), _identity(settings, data.manifest, seed)
-        data.check(tokenizer, window := window_of(settings.model))
+        tokenizer, identity = data.tokenizer_of(settings.model), _identity(settings, data.manifest, seed)
+        window = data.window_for(settings.model)
         info = ModelInfo(
-            prompt.VERSION, tokenizer.label_ids, min(data.manifest.max_tokens, window or 2**30), training=identity
+            prompt.VERSION, tokenizer.label_ids, window, training=identity, chat_format=tokenizer.chat_format
         )
         (checkpoints := out / "checkpoints" / identity).mkdir(parents=True, exist_ok=True)
         from swerm.trainer.loop import Run
@@ -86,7 +82,7 @@ def train_arm(recipe: Recipe, settings: Train, plan: Ablate, arm: Path) -> None:
     if _is_trained(settings, manifest, recipe.seed):
         say(f"Train: nothing to do for {manifest.name}.")
         return
-    export(manifest, Store(recipe.store), Tokenizer(recipe.tokenizer), shards, cores())
+    export(manifest, Store(recipe.store), Tokenizer.as_counted(recipe.tokenizer, manifest.counter), shards, cores())
     train(settings, str(shards / manifest.name), recipe.seed)
     shutil.rmtree(shards)
 

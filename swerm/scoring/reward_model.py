@@ -17,7 +17,7 @@ from swerm.parallel import ordered_map
 from swerm.records import Trajectory, fingerprint
 from swerm.scoring.held_out import scores_of
 from swerm.scoring.templates import PromptTemplate
-from swerm.tokens import Tokenizer
+from swerm.tokens import CHAT_FORMAT, Tokenizer
 
 Attempt = Trajectory | Mapping[str, Any]
 """A record, or a mapping with chat `messages` and, where known, `patch` and `instance_id`."""
@@ -62,8 +62,10 @@ class RewardModel:
     ) -> "RewardModel":
         """A trained reward model or any instruction model, run here or by the vLLM or SGLang server at `endpoint`."""
         location = str(folder_or_hub_id)
-        tokenizer, folder = Tokenizer(location), local_folder(location, [META_FILE, "config.json"])
-        info = read_info(folder) or ModelInfo(prompt.VERSION, tokenizer.label_ids, native_window(folder) or 32_768)
+        folder = local_folder(location, [META_FILE, "config.json"])
+        saved = read_info(folder)
+        tokenizer = Tokenizer(location, saved.chat_format if saved else CHAT_FORMAT)
+        info = saved or ModelInfo(prompt.VERSION, tokenizer.label_ids, native_window(folder) or 32_768)
         if info.renderer != prompt.VERSION:
             raise UserError(
                 f"{location} was trained with renderer {info.renderer}, which this swerm lacks. Upgrade swerm."

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ import pyarrow.parquet as pq
 from swerm.errors import UserError
 from swerm.hub import hub_id, local_folder
 from swerm.manifest import FILE, load_manifest
+from swerm.model import window_of
 from swerm.tokens import Tokenizer
+from swerm.tokens.chat import TemplateRefused
 
 Row = dict[str, Any]
 CHECKED_ROWS = 16
@@ -51,21 +54,42 @@ class Dataset:
                     if seen > start:
                         yield from shard.read_row_group(group, columns).slice(max(0, start - before)).to_pylist()
 
-    def check(self, tokenizer: Tokenizer, window: int | None) -> None:
-        """Catches another tokenizer, and rows that are too long, before the first step."""
-        manifest = self.manifest
-        longest = min(manifest.max_tokens, max(pin.num_tokens for pins in manifest.splits.values() for pin in pins))
-        limit = min(manifest.max_tokens, window or manifest.max_tokens)
-        mend = f"Build it again: swerm build --store STORE --tokenizer {tokenizer.name} --max-tokens {limit} --out DIR"
-        # Models of one family have different files that count alike.
+    def tokenizer_of(self, model: str) -> Tokenizer:
+        """The model's tokenizer, in the chat format that counted these rows. Refuses one that counts otherwise."""
+        tokenizer = Tokenizer.as_counted(model, self.manifest.counter)
+        if self._counts_alike(tokenizer):
+            return tokenizer
+        with suppress(TemplateRefused):
+            earlier = Tokenizer(model, chat_format=1)
+            if self._counts_alike(earlier):
+                return earlier
+        raise UserError(
+            f"{self.location} was counted with {self.manifest.tokenizer}, not this model's tokenizer. "
+            + self._how_to_build(model)
+        )
+
+    def _counts_alike(self, tokenizer: Tokenizer) -> bool:
+        """Models of one family have different files that count alike."""
+        if tokenizer.fingerprint == self.manifest.counter:
+            return True
         sample = itertools.islice(self.rows("train"), CHECKED_ROWS)
-        if tokenizer.fingerprint != manifest.counter and any(
-            tokenizer.count(r["prompt"]) != r["num_tokens"] for r in sample
-        ):
+        return all(tokenizer.count(row["prompt"]) == row["num_tokens"] for row in sample)
+
+    def window_for(self, model: str) -> int:
+        """The longest row that the trained model will read. Refuses rows that are too long for the model."""
+        longest = max(pin.num_tokens for pins in self.manifest.splits.values() for pin in pins)
+        longest = min(longest, self.manifest.max_tokens)
+        window = self._window(model)
+        if longest > window:
             raise UserError(
-                f"{self.location} was counted with {manifest.tokenizer}, not this model's tokenizer. {mend}"
+                f"{self.location} has rows of {longest:,} tokens, and the model's window is {window:,}. "
+                + self._how_to_build(model)
             )
-        if longest > limit:
-            raise UserError(
-                f"{self.location} has rows of {longest:,} tokens, and the model's window is {limit:,}. {mend}"
-            )
+        return window
+
+    def _window(self, model: str) -> int:
+        return min(self.manifest.max_tokens, window_of(model) or self.manifest.max_tokens)
+
+    def _how_to_build(self, model: str) -> str:
+        flags = f"--tokenizer {model} --max-tokens {self._window(model)}"
+        return f"Build it again: swerm build --store STORE {flags} --out DIR"
