@@ -2,6 +2,7 @@
 
 import os
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 __version__ = "0.1.0"
@@ -29,6 +30,9 @@ _EXPORTS = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _EXPORTS:
-        raise AttributeError(f"module 'swerm' has no attribute {name!r}")
-    return getattr(import_module(f"swerm.{_EXPORTS[name]}"), name)
+    """Exported names and submodules are imported on first use, so that `import swerm` is instant."""
+    if name in _EXPORTS:
+        return getattr(import_module(f"swerm.{_EXPORTS[name]}"), name)
+    if name.isidentifier() and not name.startswith("_") and find_spec(f"swerm.{name}"):
+        return import_module(f"swerm.{name}")
+    raise AttributeError(f"module 'swerm' has no attribute {name!r}")

@@ -44,6 +44,10 @@ _TEXT = (str, str | None, get_type_hints(Verdict)["state"])
 R = TypeVar("R")
 
 
+class _Marker(msgspec.Struct):
+    format: int
+
+
 @cache
 def schema(kind: type) -> pa.Schema:
     return pa.schema([(name, _PLAIN.get(hint, pa.large_string())) for name, hint in get_type_hints(kind).items()])
@@ -77,7 +81,10 @@ class Store:
         self.location = location = str(location)
         self.read_only = False
         if "://" in location:
-            self._fs, self._root = pyarrow.fs.FileSystem.from_uri(location)
+            try:
+                self._fs, self._root = pyarrow.fs.FileSystem.from_uri(location)
+            except pa.ArrowInvalid as error:
+                raise UserError(f"{location} is not a store's address ({error}). Give a folder or s3://.") from None
         else:
             folder = Path(location)
             if not create and hub_id(location) and not folder.parent.exists():
@@ -93,22 +100,59 @@ class Store:
         self._check_format(create)
 
     def _check_format(self, create: bool) -> None:
-        marker = f"{self._root}/{MARKER}"
-        if self._fs.get_file_info(marker).type == pyarrow.fs.FileType.NotFound:
+        if not self.has_file(MARKER):
             if not create:
                 raise UserError(f"There is no store at {self.location}. Make one with `swerm import` or `swerm run`.")
-            self._write(marker, json.dumps({"format": FORMAT}).encode())
-        with self._fs.open_input_stream(marker) as stream:
-            version = json.loads(stream.read())["format"]
+            self.write_file(MARKER, json.dumps({"format": FORMAT}).encode())
+        try:
+            version = msgspec.json.decode(self.read_file(MARKER), type=_Marker).format
+        except msgspec.DecodeError as error:
+            raise UserError(
+                f"{self._root}/{MARKER} is damaged ({error}). The store's tables are untouched. If this release or "
+                f'an older one wrote them, put {{"format": {FORMAT}}} in that file.'
+            ) from None
         if version > FORMAT:
             raise UserError(f"{self.location} has format {version}, and this swerm reads {FORMAT}. Upgrade swerm.")
 
-    def _write(self, path: str, data: bytes | pa.Buffer) -> None:
+    def has_file(self, name: str) -> bool:
+        return bool(self._fs.get_file_info(f"{self._root}/{name}").type != pyarrow.fs.FileType.NotFound)
+
+    def read_file(self, name: str) -> bytes:
+        try:
+            with self._fs.open_input_stream(f"{self._root}/{name}") as stream:
+                return bytes(stream.read())
+        except OSError:
+            if not self.has_file(name):  # On S3 it can vanish in mid-read.
+                raise FileNotFoundError(f"{self._root}/{name}") from None
+            raise
+
+    def write_file(self, name: str, data: bytes | pa.Buffer) -> None:
+        """The file appears whole or not at all."""
+        path = f"{self._root}/{name}"
         if self._fs.type_name == "local":
             write_whole(Path(path), data)
-        else:  # An object appears only when its upload is complete.
-            with self._fs.open_output_stream(path) as stream:
-                stream.write(data)
+        elif len(data) == 0:
+            self._fs.open_output_stream(path).close()
+        else:
+            # pyarrow cannot abort an upload: after an error or Ctrl-C it commits whatever it has been given so far.
+            draft = f"{name}.{uuid.uuid4().hex}.partial"
+            try:
+                with self._fs.open_output_stream(f"{self._root}/{draft}") as stream:
+                    stream.write(data)
+                self._fs.move(f"{self._root}/{draft}", path)
+            except BaseException:
+                with suppress(OSError):
+                    self.delete_file(draft)
+                raise
+
+    def delete_file(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._fs.delete_file(f"{self._root}/{name}")
+
+    def file_times(self, folder: str) -> dict[str, float]:
+        """When each file of a folder was written, by the clock of the disk or server."""
+        found = self._fs.get_file_info(pyarrow.fs.FileSelector(f"{self._root}/{folder}", allow_not_found=True))
+        return {f"{folder}/{file.base_name}": file.mtime_ns / 1e9 for file in found if file.is_file}
 
     def _parts(self, kind: type) -> list[pyarrow.fs.FileInfo]:
         found = self._fs.get_file_info(pyarrow.fs.FileSelector(f"{self._root}/{TABLES[kind]}", allow_not_found=True))
@@ -118,7 +162,7 @@ class Store:
         sink = pa.BufferOutputStream()
         rows = max(1, len(table) * ROW_GROUP_BYTES // max(table.nbytes, 1))
         pq.write_table(table, sink, rows, compression="zstd", use_dictionary=False, write_statistics=False)
-        self._write(f"{self._root}/{TABLES[kind]}/{uuid.uuid4().hex}.parquet", sink.getvalue())
+        self.write_file(f"{TABLES[kind]}/{uuid.uuid4().hex}.parquet", sink.getvalue())
 
     def add(self, records: Sequence[Any]) -> None:
         """Saves records of one kind as one part."""

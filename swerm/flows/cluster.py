@@ -91,15 +91,17 @@ def _spread(runner: Any, here: Executor, recipe: Recipe, selection: Selection, s
     return tally
 
 
-def on_ray(here: Executor, cluster: Cluster) -> Executor:
-    def execute(recipe: Recipe, selection: Selection) -> Tally:
+def on_ray(here: Callable[..., Tally], cluster: Cluster) -> Callable[..., Tally]:
+    """`here` on each node. Its keyword arguments are sent along."""
+
+    def execute(recipe: Recipe, selection: Selection, **arguments: Any) -> Tally:
         if not selection:
             return Tally()
         # Given "auto" as its own address, the runner would start a cluster of one node where it finds none.
         options = {"address": cluster.address, "log_to_driver": False, "logging_level": "error"}
         try:
             with RayTaskRunner(init_kwargs=options) as runner:
-                return _spread(runner, here, recipe, selection, cluster.tasks_per_job)
+                return _spread(runner, partial(here, **arguments), recipe, selection, cluster.tasks_per_job)
         except ConnectionError as error:
             raise UserError(
                 f"No Ray cluster answers at {cluster.address}: {error} Start one with `ray start`."

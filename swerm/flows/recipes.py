@@ -1,5 +1,6 @@
 """The flows of a recipe. The store owns progress, so running one again does only what is missing."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from prefect import flow
@@ -7,12 +8,12 @@ from prefect import flow
 from swerm.errors import Outage, UserError
 from swerm.flows.stages import show_table, stage
 from swerm.pipeline import build, collect, imports, label, publish, status, tasks, train
-from swerm.pipeline.plan import Executor
+from swerm.pipeline.plan import Tally
 from swerm.recipe import Recipe, load_recipe
 from swerm.store import Store
 
 
-def _executor(recipe: Recipe, here: Executor) -> Executor:
+def _executor(recipe: Recipe, here: Callable[..., Tally]) -> Callable[..., Tally]:
     if recipe.ray is None:
         return here
     from swerm.flows.cluster import on_ray

@@ -1,18 +1,14 @@
 """Two real Ray nodes and a real S3 server, all on loopback."""
 
-import os
 import secrets
-import shutil
 import signal
 import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
-import pyarrow.fs
 import pytest
 
 from swerm import index
@@ -20,52 +16,9 @@ from swerm.records import Trajectory
 from swerm.store import Store
 from tests import servers
 from tests.factories import fill, hashes, pool
+from tests.flows.s3 import address, s3_server
 from tests.recipes import example_script, local_recipe
 from tests.servers import SWERM, Provider, serving
-
-KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true"}
-
-
-def address(name, port):
-    return f"s3://bucket/{name}?scheme=http&region=us-east-1&endpoint_override=127.0.0.1:{port}"
-
-
-@contextmanager
-def s3_server(folder, port):
-    folder.mkdir(exist_ok=True)
-    ports = {name: servers.free_port() for name in ("master.port", "volume.port", "filer.port")}
-    ports |= {f"{name}.grpc": servers.free_port() for name in [*ports, "s3.port"]} | {
-        "s3.port": port,
-        "s3.port.iceberg": 0,
-    }
-    saved = folder / "ports"  # A restarted server must keep its ports.
-    flags = saved.read_text().split() if saved.exists() else [f"-{name}={number}" for name, number in ports.items()]
-    saved.write_text(" ".join(flags))
-    options = [
-        "-ip=127.0.0.1",
-        "-ip.bind=127.0.0.1",
-        "-master.telemetry=false",
-        "-master.volumeSizeLimitMB=64",
-        "-volume.max=0",
-    ]
-    with servers.process(["weed", "server", f"-dir={folder}", "-s3", *options, *flags], port, KEYS) as child:
-        pyarrow.fs.S3FileSystem(
-            endpoint_override=f"http://127.0.0.1:{port}", region="us-east-1", allow_bucket_creation=True
-        ).create_dir("bucket")
-        yield child
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    """Gives the address of a store of that name."""
-    if not shutil.which("weed"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs SeaweedFS's `weed`")
-    port = servers.free_port()
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in KEYS.items():
-            patch.setenv(name, value)
-        with s3_server(tmp_path_factory.mktemp("s3"), port):
-            yield lambda name: address(name, port)
 
 
 def test_writers_readers_and_compaction_at_once_on_s3(s3):
