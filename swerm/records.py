@@ -99,6 +99,8 @@ class Trajectory:
     cost: float = 0.0
     masked: int = 0
     """How many secrets were masked."""
+    masking: int = 0
+    """The version of the rules that masked it, or 0 where that was not recorded. A build masks older rows again."""
     read_history: bool = False
     """Whether the agent looked for commits beyond its own branch."""
     content: str = ""

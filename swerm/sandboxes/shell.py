@@ -95,7 +95,7 @@ class Shell:
     def _exchange(self, command: str, data: bytes, seconds: float) -> Result:
         """Only what comes between the two marks is the command's, so nothing that was printed earlier counts."""
         opening, mark = uuid.uuid4().hex.encode(), uuid.uuid4().hex.encode()
-        line = b"printf %s >&9; { %s; } >&9 2>&1 9>&-; printf '%s%%03d' $? >&9\n" % (opening, command.encode(), mark)
+        line = b"(printf %s; %s) >&9 2>&1 9>&-; printf '%s%%03d' $? >&9\n" % (opening, command.encode(), mark)
         codes: list[int] = []
 
         def output() -> Iterator[bytes]:
