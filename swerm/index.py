@@ -1,5 +1,7 @@
 """What the store says now: its narrow columns without duplicates, joined with the labels that count."""
 
+from typing import Any
+
 import polars as pl
 
 from swerm.records import Control, Label, Retirement, Trajectory
@@ -27,18 +29,53 @@ def trajectories(store: Store, *columns: str) -> pl.DataFrame:
     return _first_of_each(frame, "slot", [pl.col("id")])
 
 
-def labels(store: Store) -> pl.DataFrame:
-    """Ours outranks a published label, and the newest grader wins."""
+def newest_labels(store: Store) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Each trajectory's newest label of ours, and its newest published one. `resolved` is null where withdrawn."""
     frame = store.columns(Label, "trajectory_id", "resolved", "grader", "verdict_key", "basis", "revision")
-    frame = frame.rename({"trajectory_id": "id", "revision": "label_revision"})
-    rank = [-pl.col("grader"), -pl.col("label_revision"), pl.col("resolved"), pl.col("verdict_key")]
-    published = _first_of_each(frame.filter(grader=0), "id", rank).select("id", published="resolved")
-    return _first_of_each(frame, "id", rank).join(published, "id", "left")
+    rank = [-pl.col("grader"), -pl.col("revision"), pl.col("resolved"), pl.col("verdict_key")]
+    ours = _first_of_each(frame.filter(pl.col("grader") > 0), "trajectory_id", rank)
+    published = _first_of_each(frame.filter(grader=0), "trajectory_id", rank)
+    return ours, published
+
+
+def _with_labels(rows: pl.DataFrame, ours: pl.DataFrame, published: pl.DataFrame) -> pl.DataFrame:
+    """Ours outranks a published label, unless ours was withdrawn.
+
+    `grader` is that of the label that stands. `basis` and `label_revision` describe our newest label even where it
+    is a withdrawal, so that the grader knows what it has tried and which revision comes next.
+    """
+    ours = ours.rename({"trajectory_id": "id", "revision": "label_revision"})
+    published = published.select(id="trajectory_id", published="resolved", published_revision="revision")
+    rows = rows.join(ours, "id", "left").join(published, "id", "left")
+    grader = pl.when(pl.col("resolved").is_not_null()).then("grader").when(pl.col("published").is_not_null()).then(0)
+    return rows.with_columns(
+        grader=grader,
+        resolved=pl.coalesce("resolved", "published"),
+        label_revision=pl.coalesce("label_revision", "published_revision"),
+    ).drop("published_revision")
+
+
+def labels(store: Store) -> pl.DataFrame:
+    """The judgement that stands for each id, whatever became of the attempt. `labelled` has the labels to use."""
+    ours, published = newest_labels(store)
+    ids = pl.concat([ours["trajectory_id"], published["trajectory_id"]]).unique().to_frame("id")
+    return _with_labels(ids, ours, published)
+
+
+def may_stand(verdict: Any, had_chance: Any) -> Any:
+    """Whether a verdict can be a label: a success always, and a failure only if the agent had its chance.
+
+    It takes truth values or columns of them.
+    """
+    return verdict | had_chance
 
 
 def labelled(store: Store, *columns: str) -> pl.DataFrame:
-    """Every trajectory, with `resolved` null where it has no label."""
-    return trajectories(store, *columns).join(labels(store), "id", "left")
+    """Every trajectory, with `resolved` null where it has no label. This is the one place that decides a label."""
+    rows = _with_labels(trajectories(store, "cut_short", *columns), *newest_labels(store))
+    had_chance = pl.col("cut_short").fill_null("") == ""
+    verdicts = (pl.col("resolved"), pl.col("published"))
+    return rows.with_columns(pl.when(may_stand(verdict, had_chance)).then(verdict) for verdict in verdicts)
 
 
 def failed_controls(store: Store) -> pl.DataFrame:
