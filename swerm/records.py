@@ -109,6 +109,8 @@ class Trajectory:
     """A hash of the stored record."""
     revision: int = 0
     """Rises when a trajectory is imported again under another policy, source or split."""
+    reader: int = 0
+    """The version of the readers that imported it. A newer reading of the same attempt replaces an older one."""
 
 
 @dataclass(frozen=True, slots=True)
