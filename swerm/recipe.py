@@ -193,6 +193,8 @@ class Cluster(Section):
 
 
 class Train(Section):
+    model_config = ConfigDict(allow_inf_nan=False)
+
     model: PathOrHubId = PAPER_MODEL
     out: LocalPath = "model"
     batch_size: PositiveInt = 128

@@ -119,7 +119,7 @@ class Control:
 
     key: str
     basis: str
-    """A hash of the task, the grader's version and its options. With the image's digest, it makes the key."""
+    """A hash of the task, the grader's version and the settings. The key adds the platform, image and revision."""
     instance_id: str
     image_digest: str
     unusable: str = ""
@@ -135,8 +135,12 @@ class Control:
     waived: dict[str, str] = field(default_factory=dict)
     flaky: tuple[str, ...] = ()
     """The pass-to-pass tests that both passed and failed under the gold patch."""
+    platform: str = ""
+    """The kind of host on which the controls ran."""
+    gold_runs: int = 1
+    """How often the gold patch has run to its end. Reruns that settle a doubt add to it."""
     revision: int = 0
-    """Rises with each new image or version of the task."""
+    """Rises with each new image or version of the task, and when reruns of the gold patch add to what is known."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ An "image" is the path of a git repository.
 """
 
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from pathlib import Path
 import git
 
 from swerm.errors import Outage
+from swerm.recipe import Sandboxes
 from swerm.sandboxes.base import Result, Sandbox, bounded
 
 
@@ -25,7 +27,9 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
 
 
 class LocalEngine:
-    def __init__(self) -> None:
+    def __init__(self, settings: Sandboxes | None = None) -> None:
+        self.settings = settings or Sandboxes(kind="local")
+        self.platform = f"{sys.platform}/{platform.machine()}, Python {platform.python_version()}"
         self._paths: dict[str, str] = {}
         self.running: set[subprocess.Popen[bytes]] = set()
         self.closed = False
@@ -42,6 +46,9 @@ class LocalEngine:
     @contextmanager
     def lease(self, image: str) -> Iterator[str]:
         yield self.on_disk(image)
+
+    def emulates(self, digest: str) -> bool:
+        return False
 
     def pull_ahead(self, image: str) -> None:
         """A folder needs no pull."""
