@@ -2,6 +2,6 @@
 
 from swerm.outputs import kinds
 from swerm.outputs.output import Other, Output, finished_work, remove
-from swerm.outputs.record import Occupied, Work
+from swerm.outputs.record import Content, Occupied, Work
 
-__all__ = ["Occupied", "Other", "Output", "Work", "finished_work", "kinds", "remove"]
+__all__ = ["Content", "Occupied", "Other", "Output", "Work", "finished_work", "kinds", "remove"]

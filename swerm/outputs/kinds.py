@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from swerm.outputs import unrecorded
 from swerm.outputs.record import Work
@@ -31,6 +31,17 @@ class Kind:
     """It counts as finished while its marker is there, whatever the user has changed or deleted."""
     editable: tuple[str, ...] = ()
     """Files that a user may take over: theirs stays, and ours is not written."""
+    known_by_content: bool = False
+    """The same work resumes in a file that was cut short or added to, as long as `recognise` accepts it."""
+
+    @property
+    def record_name(self) -> str:
+        """Hidden and with no known suffix, so that loaders of data sets and models pass over it."""
+        return f".swerm-{self.name}"
+
+    def may_write(self, name: str) -> bool:
+        path = PurePosixPath(name)
+        return any(path.match(glob) and name.count("/") == glob.count("/") for glob in self.writes)
 
 
 MODEL = Kind(
@@ -62,7 +73,7 @@ GRADES = Kind("grades", "verdicts and reports", unrecorded.grades, writes=("verd
 EXAMPLE = Kind(
     "example", "the example", unrecorded.example, marker="recipe.toml", needs_own_folder=True, marker_suffices=True
 )
-SCORES = Kind("scores", "scores", unrecorded.scores, is_file=True)
+SCORES = Kind("scores", "scores", unrecorded.scores, is_file=True, known_by_content=True)
 PREDICTIONS = Kind("predictions", "predictions", unrecorded.predictions, is_file=True)
 REPORT = Kind("report", "a report", unrecorded.report, is_file=True)
 STUDY_TABLE = Kind("table", "a study's table", unrecorded.study_table, is_file=True)

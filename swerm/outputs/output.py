@@ -152,13 +152,19 @@ class Output:
         present = [name for name in names if place.exists(name) and name not in self.kind.editable]
         self._spare_inputs(present)
         for name in present:
-            if name not in leaving and not place.is_ours(name):
+            if name not in leaving and not place.is_ours(name) and not self._resumes_changed_file():
                 story = "has changed since swerm wrote it" if name in place.recorded_names() else "is not swerm's"
                 raise Occupied(
                     "user's file",
                     f"{place.folder / name} {story}, so not even --overwrite replaces it. "
                     f"Move it, or choose another place for {self.kind.noun}.",
                 )
+
+    def _resumes_changed_file(self) -> bool:
+        work = self._place.record.started or self._place.record.finished
+        if not self.kind.known_by_content or work is None or work.key != self.key:
+            return False
+        return self.kind.recognise(self._place.path) is not None
 
     def _spare_inputs(self, names: Collection[str]) -> None:
         place = self._place

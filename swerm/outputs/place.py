@@ -18,8 +18,7 @@ class Place:
         self.kind = kind
         self.path = Path(os.path.realpath(path))
         self.folder = self.path.parent if kind.is_file else self.path
-        # These names are hidden and have no known suffix, so loaders of data sets and models pass over them.
-        stem = f".{self.path.name}.swerm" if kind.is_file else f".swerm-{kind.name}"
+        stem = f".{self.path.name}.swerm" if kind.is_file else kind.record_name
         self.record_file = self.folder / stem
         self.lock_file = self.folder / f"{stem}.lock"
         self.staging = self.folder / f"{stem}.staging"
