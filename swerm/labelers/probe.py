@@ -3,6 +3,9 @@
 It hooks into pytest as a plugin, and into unittest (so Django too) and SymPy's runner when they are imported. Only the
 outermost run reports, since test suites also start runners of their own. It must run on Python 3.5, and imports
 nothing that could change what the tests see.
+
+In a control run, it then repeats the fail-to-pass tests, which costs far less than another run. The repeats decide
+nothing: a test that varies among them only makes the host run the whole control again.
 """
 
 import os
@@ -14,6 +17,9 @@ if TYPE_CHECKING:
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _file = []  # type: list[int]
+_TO_REPEAT = os.path.join(_HERE, "repeat")
+_IS_CONTROL = os.path.exists(_TO_REPEAT)
+_REPEATS = 12
 
 
 def _claim() -> bool:
@@ -45,6 +51,49 @@ def _record(test: str, name: str, status: str, write: "Any" = os.write) -> None:
     write(_file[0], ('["' + '","'.join(texts) + '"]\n').encode("utf-8", "replace"))
 
 
+def _repeat(tests: "list[tuple[str, Any]]", passes: "Any") -> None:
+    """Repeats the tests that the host asks for. A child process does it, so that nothing there can harm this run."""
+    try:
+        with open(_TO_REPEAT, encoding="utf-8") as file:
+            wanted = set(file.read().split("\n"))
+        # A task set can list a name that is cut at its first space.
+        chosen = [test for name, test in tests if name in wanted or name.split(" ")[0] in wanted]
+        if not chosen:
+            return
+        seconds = 0.15 + 0.03 * os.times()[0]
+        child = os.fork()
+        if child == 0:
+            try:
+                _repeat_in_child(chosen, passes, seconds)
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+    except Exception:  # The tests may have left anything broken.
+        pass
+
+
+def _repeat_in_child(tests: "list[Any]", passes: "Any", seconds: float) -> None:
+    """Leaves the file `unsteady` if a test both passes and fails within this much of the processor's time."""
+    import gc
+    import signal
+
+    gc.disable()
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(2 + int(10 * seconds))
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    for descriptor in (1, 2, _file[0]):
+        os.dup2(nowhere, descriptor)
+    first = {}  # type: dict[int, bool]
+    for _ in range(_REPEATS):
+        for number, test in enumerate(tests):
+            passed = passes(test)
+            if first.setdefault(number, passed) != passed:
+                open(os.path.join(_HERE, "unsteady"), "w").close()
+                return
+            if os.times()[0] > seconds:
+                return
+
+
 def pytest_configure(config: "Any") -> None:
     if not _claim():
         return
@@ -52,7 +101,20 @@ def pytest_configure(config: "Any") -> None:
 
     shown = getattr(config, "cwd_relative_nodeid", str)
 
+    def passes(item: "Any") -> bool:
+        from _pytest.runner import runtestprotocol
+
+        config.option.tbstyle = "native"  # This is the quickest way to describe a failure.
+        # With its parent as the next item, only the test's own fixtures are torn down.
+        return all(report.passed for report in runtestprotocol(item, log=False, nextitem=item.parent))
+
     class Probe:
+        @pytest.hookimpl(hookwrapper=True)
+        def pytest_runtestloop(self, session: "Any") -> "Any":
+            yield
+            if _IS_CONTROL:
+                _repeat([(shown(item.nodeid), item) for item in session.items], passes)
+
         @pytest.hookimpl(hookwrapper=True)
         def pytest_runtest_makereport(self, item: "Any", call: "Any") -> "Any":
             report = (yield).get_result()
@@ -81,21 +143,30 @@ def _after(owner: "Any", method: str, listener: "Any") -> None:
     setattr(owner, method, wrapper)
 
 
-def _listen(reporter: "Any", statuses: "dict[str, str]", describe: "Any") -> None:
-    """Records a status whenever the first instance of `reporter` has the matching method called."""
+def _listen(reporter: "Any", statuses: "dict[str, str]", describe: "Any", last: str, passes: "Any") -> None:
+    """Records a status whenever the first instance of `reporter` has the matching method called.
+
+    `describe` gives the test's ids and names, and the object that `passes` takes to run it again. That happens after
+    the method named `last`.
+    """
     first = []
+    tests = []  # type: list[tuple[str, Any]]
     _after(reporter, "__init__", lambda self, *_: first.append(self) if _claim() else None)
 
     def listener(status: str) -> "Any":
         def hear(self: "Any", *args: "Any") -> None:
             if first and first[0] is self:
-                for test, name in describe(self, *args):
-                    _record(test, name, status)
+                for test_id, name, test in describe(self, *args):
+                    _record(test_id, name, status)
+                    if _IS_CONTROL:
+                        tests.append((name, test))
 
         return hear
 
     for method, status in statuses.items():
         _after(reporter, method, listener(status))
+    if _IS_CONTROL and hasattr(reporter, last):
+        _after(reporter, last, lambda self, *_: _repeat(tests, passes) if first and first[0] is self else None)
 
 
 def _hook_unittest(module: "Any") -> None:
@@ -104,21 +175,36 @@ def _hook_unittest(module: "Any") -> None:
             return []
         # Task sets list a test by its id, or by the first line of its docstring.
         lines = result.getDescription(test).split("\n")
-        return [(test.id() + line, line.strip()) for line in lines]
+        method = (type(test), getattr(test, "_testMethodName", ""))  # The test itself must stay free to be collected.
+        return [(test.id() + line, line.strip(), method) for line in lines]
+
+    def passes(method: "Any") -> bool:
+        import unittest
+
+        test_class, name = method
+        return unittest.TestSuite([test_class(name)]).run(unittest.TestResult()).wasSuccessful()
 
     statuses = {"addSuccess": "PASSED", "addSkip": "SKIPPED", "addExpectedFailure": "XFAIL"}
     statuses.update(addFailure="FAILED", addError="FAILED", addSubTest="FAILED", addUnexpectedSuccess="PASSED")
-    _listen(module.TextTestResult, statuses, describe)
+    _listen(module.TextTestResult, statuses, describe, "printErrors", passes)
 
 
 def _hook_sympy(module: "Any") -> None:
     def describe(reporter: "Any", *_: "Any") -> "Any":
         name = reporter._active_f.__name__
-        return [("%s:%s" % (reporter._active_file, name), name)]
+        return [("%s:%s" % (reporter._active_file, name), name, reporter._active_f)]
+
+    def passes(function: "Any") -> bool:
+        try:
+            function()
+        except Exception:
+            return False
+        return True
 
     if hasattr(module, "PyTestReporter"):
         statuses = {"test_pass": "PASSED", "test_xpass": "PASSED", "test_xfail": "XFAIL", "test_skip": "SKIPPED"}
-        _listen(module.PyTestReporter, dict(statuses, test_fail="FAILED", test_exception="FAILED"), describe)
+        statuses.update(test_fail="FAILED", test_exception="FAILED")
+        _listen(module.PyTestReporter, statuses, describe, "finish", passes)
 
 
 _HOOKS = {

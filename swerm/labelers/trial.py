@@ -5,7 +5,6 @@ import re
 import shlex
 import time
 import uuid
-from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -14,7 +13,7 @@ from swerm.diffs import Change
 from swerm.errors import Outage
 from swerm.labelers.parsers import PARSERS
 from swerm.labelers.screening import MIXED_SETTINGS, RUNNER_FILES, Screen
-from swerm.labelers.scripts import FUNCTIONS, patch_files, sourced
+from swerm.labelers.scripts import FUNCTIONS, install_script, patch_files, path_list, printable, sourced
 from swerm.labelers.settings import restore_runner_section
 from swerm.records import Outcomes, Task
 from swerm.sandboxes.base import Engine, Sandbox
@@ -23,8 +22,7 @@ _PROBE = Path(__file__).with_name("probe.py").read_bytes()
 _SHIM = "import sys\nif sys.version_info >= (3, 5):\n    from swerm_probe import {0}\n    {1}\n"
 _PLUGIN = {"probe/swerm_plugin.py": _SHIM.format("pytest_configure", "").encode()}
 _SITE = {"probe/sitecustomize.py": _SHIM.format("watch_imports", "watch_imports()").encode()}
-# Without a network, pip must build with what the image has. It reads its "no" settings backwards.
-_OFFLINE_PIP = "export PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 PIP_RETRIES=0"
+_SCRIPTS = {name: sourced(Path(__file__).with_name(name).read_text()) for name in ("apply.sh", "test.sh")}
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,9 @@ class Mode:
     bytecode: bytes = b""
     """Compiled by the gold run, for the files that no patch has touched."""
     harvest: bool = False
+    """Whether to bring back the bytecode that this run compiles."""
+    repeat: bool = False
+    """Whether the probe repeats the fail-to-pass tests once the run is over, to see if they are steady."""
 
 
 @dataclass
@@ -45,6 +46,8 @@ class Trial:
     cut_off: str = ""
     """Why the tests did not run to their end."""
     install_failed: bool = False
+    unsteady: bool = False
+    """Whether a test both passed and failed when the probe repeated it. That is only a reason to run again."""
     exit_code: str = ""
     probed: Outcomes = field(default_factory=dict)
     logged: Outcomes = field(default_factory=dict)
@@ -55,9 +58,10 @@ class Trial:
     seconds: float = 0.0
     bytecode: bytes = b""
 
-
-def _lines(paths: Iterable[str]) -> bytes:
-    return "".join(f"{path}\n" for path in paths).encode()
+    @property
+    def seen(self) -> Outcomes:
+        """Every test's outcome, from the probe where it has one."""
+        return self.logged | self.probed
 
 
 @dataclass(frozen=True)
@@ -76,88 +80,53 @@ class Bench:
         gold_settings = [change for change in gold_settings if change not in self.screen.trusted]
         touched = {path for change in changes + gold_settings for path in (change.old, change.new)}
         settings = sorted(path for path in touched if PurePosixPath(path).name in MIXED_SETTINGS)
+        # A folder that only bytecode keeps alive would still import, as a namespace package.
+        removes_files = any(change.old not in ("", change.new) for change in changes)
         files = {
             **patch_files("bug", self.screen.bug),
             **patch_files("tests", self.screen.trusted),
             **patch_files("gold-settings", gold_settings),
             **patch_files("patch", changes),
-            **(_PLUGIN if PARSERS[self.task.parser].is_pytest else _SITE),
-            "probe/swerm_probe.py": _PROBE,
-            "settings": _lines(settings),
-            "test-files": _lines(sorted(self.screen.test_files - {change.path for change in self.screen.gold})),
+            **self._probe_files(mode),
+            **_SCRIPTS,
+            "settings": path_list(settings),
+            "test-files": path_list(sorted(self.screen.test_files - {change.path for change in self.screen.gold})),
             "setup.sh": sourced(self.task.setup),
-            "install.sh": self.task.install.encode(),
+            "install.sh": install_script(self.task, mode.network),
             "command.sh": self.task.command.encode(),
-            "apply.sh": sourced(self._apply_script(changes, mode, settings)),
-            "test.sh": sourced(self._test_script(mode)),
-            "functions.sh": FUNCTIONS.encode(),
-            "bytecode.tar": mode.bytecode,
+            "functions.sh": sourced(FUNCTIONS + self._variables(mode)),
+            "bytecode.tar": b"" if removes_files else mode.bytecode,
         }
         trial = Trial()
         with self.engine.start(self.digest, self.task.workdir, mode.network) as box:
             box.put(files)
             with self.turn:
                 start = time.monotonic()
-                if not settings:
-                    self._call(box, trial, "setup apply test", seconds)
-                elif (said := self._call(box, trial, "setup apply", seconds)).get("applied"):
+                said = self._call(box, trial, "setup apply" if settings else "setup apply test", seconds)
+                if settings and "applied" in said:
                     self._restore_settings(box, trial, settings, said)
                     self._call(box, trial, "exports restore test", seconds)
                 trial.seconds = time.monotonic() - start
         return trial
 
-    def _apply_script(self, changes: list[Change], mode: Mode, settings: list[str]) -> str:
-        lines = [
-            'command -v git >/dev/null || { say broken "the image has no git"; exit; }',
-            'apply_patch bug || { say broken "the bug patch does not fit the image"; exit; }',
-            "forget_bytecode bug",
-            f"apply_tests {shlex.quote(self.task.base_commit or 'HEAD')} || "
-            '{ say broken "the test patch does not fit the image"; exit; }',
-            'touch "$SWERM_IO/start"',
-        ]
-        # A folder that only bytecode keeps alive would still import, as a namespace package.
-        if mode.bytecode and all(change.old in ("", change.new) for change in changes):
-            lines.append('tar -xf "$SWERM_IO/bytecode.tar"')
-        if settings:
-            lines.append(
-                'mkdir "$SWERM_IO/trusted" && archive <"$SWERM_IO/settings" | tar -xf - -C "$SWERM_IO/trusted"'
-            )
-            lines.append('(cd "$SWERM_IO/trusted" && apply_patch gold-settings >/dev/null)')
-        lines += ["say candidate", "apply_patch patch || { say unfit; exit; }", "forget_bytecode patch"]
-        for path in map(shlex.quote, settings):
-            lines.append(f'cat "$SWERM_IO"/trusted/{path} 2>/dev/null | say_bytes trusted')
-            lines.append(f"head -c 1000000 ./{path} 2>/dev/null | say_bytes patched")
-        return "\n".join([*lines, 'export -p >"$SWERM_IO/exports.sh"', "say applied"])
+    def _probe_files(self, mode: Mode) -> dict[str, bytes]:
+        files = {"probe/swerm_probe.py": _PROBE}
+        files |= _PLUGIN if PARSERS[self.task.parser].is_pytest else _SITE
+        if mode.repeat:
+            files["probe/repeat"] = "\n".join(self.task.fail_to_pass).encode()
+        return files
 
-    def _test_script(self, mode: Mode) -> str:
-        lines = []
-        if mode.install and self.task.install:
-            names = " -o ".join(f"-name {name}" for name in RUNNER_FILES + MIXED_SETTINGS)
-            lines += [  # setup.py is the patch's code, and must not leave the tests or their runner changed.
-                f'{{ find . \\( {names} \\); cat "$SWERM_IO/test-files"; }} | archive >"$SWERM_IO/trusted.tar"',
-                f'({"" if mode.network else _OFFLINE_PIP}\n. "$SWERM_IO/install.sh") || say install-failed',
-                f'find . \\( {names} \\) -newer "$SWERM_IO/start" -delete; tar -xf "$SWERM_IO/trusted.tar"',
-            ]
-        if mode.probe:
-            lines.append(
-                'export SWERM_OUTCOMES="$SWERM_IO/outcomes" PYTHONPATH="$SWERM_IO/probe${PYTHONPATH:+:$PYTHONPATH}"'
-            )
-            if PARSERS[self.task.parser].is_pytest:
-                lines.append('export PYTEST_PLUGINS="swerm_plugin${PYTEST_PLUGINS:+,$PYTEST_PLUGINS}"')
-        lines += [
-            "say tests",
-            '(. "$SWERM_IO/command.sh") </dev/null',
-            "say exit $?",
-            'cat "$SWERM_IO/outcomes" 2>/dev/null | say_bytes outcomes',
-            "say free $(df -Pk . | { read -r _; read -r _ _ _ free _; echo $free; })",
-        ]
-        if mode.harvest:
-            found = "find . -path '*/__pycache__/*.pyc' -newer \"$SWERM_IO/start\""
-            lines.append(f'forget_bytecode patch; {found} | tar -cf "$SWERM_IO/bytecode.tar" -T -')
-            lines.append(
-                '[ $(wc -c <"$SWERM_IO/bytecode.tar") -lt 22000000 ] && say_bytes bytecode <"$SWERM_IO/bytecode.tar"'
-            )
-        return "\n".join(lines)
+    def _variables(self, mode: Mode) -> str:
+        """What apply.sh and test.sh are to do. None of these is exported, so the tests do not see them."""
+        values = {
+            "SWERM_BASE_COMMIT": self.task.base_commit or "HEAD",
+            "SWERM_INSTALL": "yes" if mode.install and self.task.install else "",
+            "SWERM_PROBE": "yes" if mode.probe else "",
+            "SWERM_HARVEST": "yes" if mode.harvest else "",
+        }
+        lines = [f"{name}={shlex.quote(value)}" for name, value in values.items()]
+        find_arguments = " -o ".join(f"-name {name}" for name in RUNNER_FILES + MIXED_SETTINGS)
+        return "\n".join([*lines, f"SWERM_RUNNER_FILES=({find_arguments})"])
 
     def _call(self, box: Sandbox, trial: Trial, scripts: str, seconds: float) -> dict[str, list[str]]:
         """Runs scripts in one shell, and records in `trial` what they say."""
@@ -177,8 +146,11 @@ class Bench:
         if int(said.get("free", [""])[-1] or 1024) < 1024:
             raise Outage("engine: its disk is full")
         trial.notes += said.get("note", [])
-        trial.broken, trial.applied = said.get("broken", [""])[0], "unfit" not in said
-        trial.install_failed, trial.exit_code = "install-failed" in said, said.get("exit", [""])[-1]
+        trial.broken = said.get("broken", [""])[0]
+        trial.applied = "unfit" not in said
+        trial.install_failed = "install-failed" in said
+        trial.unsteady = "unsteady" in said
+        trial.exit_code = said.get("exit", [""])[-1]
         if "tests" in said:
             parser = PARSERS[self.task.parser]
             trial.logged = parser.from_log(trial.test_log)
@@ -197,10 +169,11 @@ class Bench:
         for number, path in enumerate(paths):
             # Latin-1 gives back the same bytes, and the section headers are ASCII.
             patched, trusted = (_decoded(said, word, number).decode("latin-1") for word in ("patched", "trusted"))
-            if (merged := restore_runner_section(path, patched, trusted)) != patched:
+            merged = restore_runner_section(path, patched, trusted)
+            if merged != patched:
                 files[f"merged-{number}"] = merged.encode("latin-1")
                 script.append(f'rm -f ./{shlex.quote(path)}; cp "$SWERM_IO/merged-{number}" ./{shlex.quote(path)}')
-                trial.notes.append(f"restored the test runner's section of {path}")
+                trial.notes.append(f"restored the test runner's section of {printable(path)}")
                 if re.search("pytest", patched) and all(change.path != path for change in self.screen.gold):
                     trial.flags.append("configures_runner")
         box.put(files | {"restore.sh": sourced("\n".join(script))})

@@ -33,6 +33,12 @@ class Sandbox(Protocol):
     def run(self, script: str, seconds: float) -> Result:
         """Runs bash in the working directory. Raises Outage if the engine fails."""
 
+    def end_processes(self) -> None:
+        """Kills whatever earlier scripts left running."""
+
+    def disconnect(self) -> None:
+        """Takes the network away for good. Raises Outage if that fails."""
+
 
 class Engine(Protocol):
     def on_disk(self, image: str) -> str | None:

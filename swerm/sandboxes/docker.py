@@ -146,7 +146,12 @@ class DockerEngine:
             with self._changed:
                 self._starting -= 1
                 self._changed.notify_all()
-        return name, Shell(connection, partial(self._force_remove, name))
+        return name, Shell(connection, partial(self._force_remove, name), partial(self._disconnect, name))
+
+    def _disconnect(self, name: str) -> None:
+        networks = self._api.inspect_container(name)["NetworkSettings"]["Networks"] or {}
+        for network in networks.keys() - {"none"}:
+            self._api.disconnect_container_from_network(name, network)
 
     def _force_remove(self, name: str) -> None:
         with suppress(NotFound):

@@ -1,0 +1,41 @@
+# Runs the install step and the tests, and reports. trial.py sets the SWERM_ variables, and sources this file.
+
+if [ -n "$SWERM_INSTALL" ]; then
+    # setup.py is the patch's code, and must not leave the tests or their runner changed.
+    { find . \( "${SWERM_RUNNER_FILES[@]}" \) -print0; cat "$SWERM_IO/test-files"; } | archive >"$SWERM_IO/trusted.tar"
+    (. "$SWERM_IO/install.sh") || say install-failed
+    find . \( "${SWERM_RUNNER_FILES[@]}" \) -newer "$SWERM_IO/start" -delete
+    tar -xf "$SWERM_IO/trusted.tar"
+fi
+
+if [ -n "$SWERM_PROBE" ]; then
+    export SWERM_OUTCOMES="$SWERM_IO/outcomes" PYTHONPATH="$SWERM_IO/probe${PYTHONPATH:+:$PYTHONPATH}"
+    if [ -e "$SWERM_IO/probe/swerm_plugin.py" ]; then
+        export PYTEST_PLUGINS="swerm_plugin${PYTEST_PLUGINS:+,$PYTEST_PLUGINS}"
+    fi
+fi
+
+say tests
+(. "$SWERM_IO/command.sh") </dev/null
+say exit $?
+cat "$SWERM_IO/outcomes" 2>/dev/null | say_bytes outcomes
+if [ -e "$SWERM_IO/probe/unsteady" ]; then
+    say unsteady
+fi
+say free $(df -Pk . | { read -r _; read -r _ _ _ free _; echo $free; })
+
+# Bytecode is kept only if no patch could make it come out differently. That holds for the interpreter's own, and for
+# what pytest rewrites unless pytest is the project. Other import hooks put a tag of their own in the file's name.
+if [ -n "$SWERM_HARVEST" ]; then
+    swerm_rewritten='(-pytest-[^/]*|-PYTEST)?'
+    if [ -n "$(git ls-files -- '*_pytest/assertion/*')" ]; then
+        swerm_rewritten=
+    fi
+    forget_bytecode patch
+    find . -path '*/__pycache__/*.pyc' -newer "$SWERM_IO/start" -print0 |
+        grep -zE "\.[a-z]+-?[0-9]+$swerm_rewritten\.pyc$" |
+        tar -cf "$SWERM_IO/bytecode.tar" --null -T -
+    if [ "$(wc -c <"$SWERM_IO/bytecode.tar")" -lt 22000000 ]; then
+        say_bytes bytecode <"$SWERM_IO/bytecode.tar"
+    fi
+fi
