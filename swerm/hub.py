@@ -8,6 +8,8 @@ from typing import Any
 
 from swerm.errors import UserError
 
+BATCH_ROWS = 32
+READ_BYTES = 4 << 20
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?::(?P<part>[\w.-]+))?(?:@(?P<revision>[\w./-]+))?")
 _FILE_NAME = re.compile(r"\.(jsonl?|parquet|traj|tiktoken|toml|csv|zip|tar|gz|tgz|zst|bz2|xz)$", re.I)
 
@@ -24,8 +26,9 @@ def _reading(location: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The Hub client, its HTTP library and datasets share no base class.
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise UserError(
-            f"{location} is no local path, and the Hub did not give it: {str(error).strip().splitlines()[0]} "
+            f"{location} is no local path, and the Hub did not give it: {cause} "
             "Check the name, the network, and HF_TOKEN if it is private."
         ) from error
 
@@ -35,12 +38,31 @@ def stream_rows(name: re.Match[str], split: str | None = None) -> Iterator[dict[
     import datasets
 
     with _reading(name[0]):
-        splits = datasets.load_dataset(name["repo"], revision=name["revision"], streaming=True)
-        wanted = name["part"] or split
-        if wanted and wanted not in splits:
-            raise ValueError(f"it has no split `{wanted}`, only {', '.join(splits)}.")
-        for part in [wanted] if wanted else splits:
-            yield from splits[part]
+        builder = datasets.load_dataset_builder(name["repo"], revision=name["revision"])
+        files, wanted = builder.config.data_files, name["part"] or split
+        if wanted and wanted not in files:
+            raise ValueError(f"it has no split `{wanted}`, only {', '.join(map(str, files))}.")
+        for part in [wanted] if wanted else files:
+            if builder.name == "parquet":
+                for file in files[part]:
+                    yield from _parquet_rows(file)
+            else:
+                yield from builder.as_streaming_dataset(part)
+
+
+def _parquet_rows(url: str) -> Iterator[dict[str, Any]]:
+    """The streaming of `datasets` holds several row groups at once, and a row group can be a gigabyte."""
+    import datasets
+    import pyarrow.parquet as pq
+    from huggingface_hub import HfFileSystem
+
+    with (
+        HfFileSystem().open(url, cache_type="none") as stream,
+        pq.ParquetFile(stream, pre_buffer=False, buffer_size=READ_BYTES) as file,
+    ):
+        features = datasets.Features.from_arrow_schema(file.schema_arrow)
+        for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
+            yield from map(features.decode_example, batch.to_pylist())
 
 
 def local_folder(location: str, patterns: list[str] | None = None, repo_type: str = "model") -> Path:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from swerm.errors import UserError
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -26,6 +28,18 @@ def let_ctrl_c_interrupt() -> None:
         signal.siginterrupt(signal.SIGINT, True)
 
 
+def _end_with_parent() -> None:
+    """A worker that outlived a killed command would wait for ever, and hold the command's locks."""
+
+    def watch() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def _call_inherited(item: Any) -> Any:
     return _inherited(item)
 
@@ -36,10 +50,12 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int, *,
     A function that may be forked must not use polars, whose threads do not survive a fork.
     """
     global _inherited
+    if workers < 1:
+        raise UserError(f"The number of workers must be 1 or more, not {workers}.")
     pool: ProcessPoolExecutor | ThreadPoolExecutor
     if fork and workers > 1 and threading.active_count() == 1 and sys.platform == "linux":
         _inherited, function = function, _call_inherited
-        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
+        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), initializer=_end_with_parent)
     else:
         pool = ThreadPoolExecutor(workers)
     let_ctrl_c_interrupt()

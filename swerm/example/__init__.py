@@ -10,9 +10,10 @@ from typing import Any
 import git
 
 from swerm.console import say
-from swerm.errors import UserError, require_extra
+from swerm.errors import require_extra
 from swerm.example.bugs import BUGS, Bug
 from swerm.files import write_json, write_jsonl, write_whole
+from swerm.outputs import Output, kinds
 
 RECIPE = Path(__file__).with_name("recipe.toml")
 NEXT_STEP = (
@@ -89,14 +90,15 @@ def write_inputs(folder: Path) -> None:
 def write_example(folder: Path) -> None:
     require_extra("train", "The example's model")
     recipe = folder / "recipe.toml"
-    if folder.exists() and any(folder.iterdir()) and not (folder / "repos" / BUGS[0].name).exists():
-        raise UserError(f"{folder} is not empty. Choose a new folder for the example.")
-    if not recipe.exists():  # It is written last, and never over a user's edits.
-        from swerm.model.toy import write_toy_model
+    with Output(folder, kinds.EXAMPLE, kinds.EXAMPLE.name) as output:
+        if not output.finished:
+            from swerm.model.toy import write_toy_model
 
-        write_inputs(folder)
-        write_toy_model(folder / "toy-model", [path.read_text() for path in sorted(folder.glob("policies/*.json"))])
-        write_whole(recipe, f"note = {json.dumps(NEXT_STEP)}\n\n{RECIPE.read_text()}")
+            new = output.staging
+            write_inputs(new)
+            write_toy_model(new / "toy-model", [path.read_text() for path in sorted(new.glob("policies/*.json"))])
+            write_whole(new / recipe.name, f"note = {json.dumps(NEXT_STEP)}\n\n{RECIPE.read_text()}")
+            output.commit()
     say(
         f"The example is in {folder}: {len(BUGS)} small tasks, {len(SKILL)} scripted policies and a tiny Qwen3-MoE.\n"
         f"Run it with: swerm run {recipe}\n{NEXT_STEP}"

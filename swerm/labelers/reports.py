@@ -1,5 +1,6 @@
 """Prediction files, and the reports of the official SWE-bench harness."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -10,9 +11,11 @@ import msgspec
 
 from swerm.errors import UserError
 from swerm.files import read_rows, write_json, write_jsonl
+from swerm.outputs.unrecorded import TASK_REPORTS
 from swerm.records import Task, Verdict
 
 RUN_ID = "swerm"
+NAME_BYTES = 180
 
 
 @dataclass(frozen=True)
@@ -31,16 +34,18 @@ class Prediction:
 
 def read_predictions(path: Path) -> list[Prediction]:
     """A line that cannot be graded is kept, with its fault."""
+    unnamed = os.fsencode(path.stem).decode(errors="replace")
     predictions: list[Prediction] = []
     attempts: Counter[tuple[str, str]] = Counter()
     for number, row in enumerate(read_rows(path), 1):
         if isinstance(row, UserError):
-            predictions.append(Prediction("", path.stem, "", fault=str(row)))
+            predictions.append(Prediction("", unnamed, "", fault=str(row)))
             continue
-        name, model = str(row.get("instance_id") or "").strip(), str(row.get("model_name_or_path") or path.stem)
+        name, model = str(row.get("instance_id") or "").strip(), str(row.get("model_name_or_path") or unnamed)
         patch = row.get("model_patch", row.get("patch", False))
-        attempts[name, model] += 1
-        prediction = Prediction(name, model, "", attempts[name, model])
+        place = name.lower(), _file_name(model)  # Two predictions must never share one report.
+        attempts[place] += 1
+        prediction = Prediction(name, model, "", attempts[place])
         if name and isinstance(patch, str | None):
             predictions.append(replace(prediction, patch=patch or ""))
         else:
@@ -53,16 +58,26 @@ def read_predictions(path: Path) -> list[Prediction]:
 
 
 def _file_name(text: str) -> str:
-    return re.sub(r"[^\w.+@=-]|^\.", "_", text.replace("/", "__"))[:180]
+    name = re.sub(r"[^\w.+@=-]|^\.", "_", text.replace("/", "__"))
+    short = name.encode()[:NAME_BYTES].decode(errors="ignore")
+    return os.fsdecode(short.encode())  # The same bytes in every locale.
+
+
+def summary_name(prediction: Prediction) -> str:
+    return f"{_file_name(prediction.model)}.{prediction.run_id}.json"
+
+
+def _task_folder(prediction: Prediction, task: Task) -> str:
+    return f"logs/run_evaluation/{prediction.run_id}/{_file_name(prediction.model)}/{_file_name(task.instance_id)}"
+
+
+def task_report_names(prediction: Prediction, task: Task) -> list[str]:
+    return [f"{_task_folder(prediction, task)}/{name}" for name in TASK_REPORTS]
 
 
 def write_task_report(out: Path, prediction: Prediction, task: Task, verdict: Verdict) -> None:
     """As in the official harness, a patch that was not tested has no report."""
-    folder = (
-        out / "logs/run_evaluation" / prediction.run_id / _file_name(prediction.model) / _file_name(task.instance_id)
-    )
     if verdict.state == "error" or not prediction.patch.strip():
-        (folder / "report.json").unlink(missing_ok=True)
         return
     failed = set(verdict.failed)
     lists = {
@@ -84,6 +99,7 @@ def write_task_report(out: Path, prediction: Prediction, task: Task, verdict: Ve
             for kind, names in lists.items()
         },
     }
+    folder = out / _task_folder(prediction, task)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "report.json").write_bytes(msgspec.json.format(msgspec.json.encode({task.instance_id: report})))
     (folder / "patch.diff").write_bytes(prediction.patch.encode())
@@ -98,7 +114,7 @@ def write_summaries(out: Path, graded: Iterable[tuple[Prediction, Verdict]], tas
             {"instance_id": prediction.instance_id, "model_name_or_path": prediction.model, "verdict": verdict.state}
             | {name: getattr(verdict, name) for name in ("reason", "flags", "notes", "image_digest")}
         )
-        ids = runs[f"{_file_name(prediction.model)}.{prediction.run_id}.json"]
+        ids = runs[summary_name(prediction)]
         empty = not prediction.patch.strip() and verdict.state != "error"
         kinds = ["empty_patch"] if empty else ["error"] if verdict.state == "error" else ["completed", verdict.state]
         for kind in ["submitted", *kinds] if prediction.instance_id else []:

@@ -6,8 +6,6 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-import msgspec
-
 from swerm.files import write_whole
 from swerm.outputs.kinds import Kind
 from swerm.outputs.record import FORMAT, Content, Occupied, Record, Work, read_record
@@ -45,7 +43,7 @@ class Place:
     def save(self) -> None:
         # The staging folder takes the half-written file of a kill, and is cleared by the next run.
         draft = self.staging / self.record_file.name
-        write_whole(draft, msgspec.json.encode(self.record) + b"\n")
+        write_whole(draft, self.record.encode())
         draft.replace(self.record_file)
         self.is_recorded = True
 

@@ -1,6 +1,8 @@
 """The record of what swerm wrote at a place. It holds relative names and hashes: no local path, and no time."""
 
 import hashlib
+import os
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -63,6 +65,17 @@ class Record(msgspec.Struct, omit_defaults=True):
     aside: str = ""
     """The name of the neighbour that the finished work is being moved to."""
 
+    def encode(self) -> bytes:
+        """Names are saved as UTF-8, so that a record made in one locale holds in another."""
+        return msgspec.json.encode(self.renamed(lambda name: os.fsencode(name).decode(errors="replace"))) + b"\n"
+
+    def renamed(self, rename: Callable[[str], str]) -> "Record":
+        works = [
+            work and Work(work.key, {rename(name): content for name, content in work.files.items()}, work.details)
+            for work in (self.finished, self.started, self.arriving)
+        ]
+        return Record(self.format, self.kind, works[0], works[1], works[2], rename(self.aside))
+
 
 def read_record(path: Path) -> Record | None:
     if not path.exists():
@@ -73,4 +86,4 @@ def read_record(path: Path) -> Record | None:
         raise UserError(f"{path}, swerm's record of what it wrote there, is damaged ({error}). Delete it.") from None
     if record.format > FORMAT:
         raise UserError(f"{path} has a newer format than this swerm reads. Upgrade swerm.")
-    return record
+    return record.renamed(lambda name: os.fsdecode(name.encode()))

@@ -136,4 +136,4 @@ def grades(folder: Path) -> Work | None:
 def example(folder: Path) -> Work | None:
     tasks = _lines(folder / "tasks.jsonl", "repo")
     is_ours = tasks and all(str(task["repo"]).startswith("example/") for task in tasks)
-    return _work(folder, ["recipe.toml"]) if is_ours and (folder / "recipe.toml").exists() else None
+    return _work(folder, ["recipe.toml"], "example") if is_ours and (folder / "recipe.toml").exists() else None

@@ -7,18 +7,43 @@ from pathlib import Path
 from swerm.console import Progress, say, warn
 from swerm.labelers.batch import grade_all
 from swerm.labelers.grader import Grader
-from swerm.labelers.reports import Prediction, read_predictions, write_summaries, write_task_report
+from swerm.labelers.reports import (
+    Prediction,
+    read_predictions,
+    summary_name,
+    task_report_names,
+    write_summaries,
+    write_task_report,
+)
+from swerm.outputs import Output, kinds
 from swerm.recipe import Labelling, Sandboxes
 from swerm.records import Task, Verdict
 from swerm.sandboxes import open_engine
-from swerm.sources import load_tasks
+from swerm.sources import TaskSet, load_tasks
 from swerm.store import Store
+
+
+def _work(given: list[Prediction], known: TaskSet, location: str) -> tuple[dict[Task, list[int]], dict[int, Verdict]]:
+    """The positions of the predictions that can be tested, by task, and the verdicts of the others."""
+    by_lower_case = {name.lower(): task for name, task in known.tasks.items()}
+    work: dict[Task, list[int]] = defaultdict(list)
+    errors: dict[int, Verdict] = {}
+    for at, prediction in enumerate(given):
+        task = known.tasks.get(prediction.instance_id) or by_lower_case.get(prediction.instance_id.lower())
+        if prediction.fault:
+            errors[at] = Verdict("error", f"prediction: {prediction.fault}")
+        elif task is None:
+            reason = known.refused.get(prediction.instance_id, f"{location} has no such task")
+            errors[at] = Verdict("error", f"task: {reason}")
+        else:
+            work[task].append(at)
+    return work, errors
 
 
 def grade_predictions(
     tasks: str, predictions: str, out: Path, store: str | None, sandbox: Sandboxes, settings: Labelling
 ) -> Counter[str]:
-    """Writes the verdicts and reports, and returns how many verdicts have each state."""
+    """Writes the verdicts and reports in place of any earlier ones, and returns how many verdicts have each state."""
     given = None if predictions == "gold" else read_predictions(Path(predictions))
     known = load_tasks(tasks)
     if given is None:
@@ -26,27 +51,22 @@ def grade_predictions(
         given += [Prediction(name, "gold", "") for name in known.refused]
     for name, reason in known.refused.items():
         warn(f"Refused task {name}: {reason}")
-    by_lower_case = {name.lower(): task for name, task in known.tasks.items()}
-    verdicts: dict[int, Verdict] = {}
-    work: dict[Task, list[int]] = defaultdict(list)
-    for at, prediction in enumerate(given):
-        task = known.tasks.get(prediction.instance_id) or by_lower_case.get(prediction.instance_id.lower())
-        if task and not prediction.fault:
-            work[task].append(at)
-        else:
-            reason = known.refused.get(prediction.instance_id, f"{tasks} has no such task")
-            verdicts[at] = Verdict(
-                "error", f"prediction: {prediction.fault}" if prediction.fault else f"task: {reason}"
-            )
-    kept = Store(store or out / "store", create=True)
-    with kept.kept_compact(), open_engine(sandbox, settings.workers) as engine:
-        grader = Grader(kept, engine, settings)
-        progress = Progress("Grading", len(given), len(verdicts))
-        for at, verdict in grade_all(grader, work, lambda at: given[at].patch):
-            write_task_report(out, given[at], known.tasks[verdict.instance_id], verdict)
-            verdicts[at] = replace(verdict, log="", outcomes={}, failed=())
-            progress.advance()
-    write_summaries(out, ((prediction, verdicts[at]) for at, prediction in enumerate(given)), known.tasks)
+    work, verdicts = _work(given, known, tasks)
+    # Earlier reports are replaced unasked, because the store keeps every verdict that they came from.
+    with Output(out, kinds.GRADES, inputs=[tasks, predictions], other="replace") as output:
+        output.expect({summary_name(prediction) for prediction in given})
+        output.expect(name for task in work for at in work[task] for name in task_report_names(given[at], task))
+        kept = Store(store or out / "store", create=True)
+        with kept.kept_compact(), open_engine(sandbox, settings.workers) as engine:
+            grader = Grader(kept, engine, settings)
+            progress = Progress("Grading", len(given), len(verdicts))
+            for at, verdict in grade_all(grader, work, lambda at: given[at].patch):
+                write_task_report(output.staging, given[at], known.tasks[verdict.instance_id], verdict)
+                verdicts[at] = replace(verdict, log="", outcomes={}, failed=())
+                progress.advance()
+        graded = ((prediction, verdicts[at]) for at, prediction in enumerate(given))
+        write_summaries(output.staging, graded, known.tasks)
+        output.commit()
     errors = Counter((given[at].instance_id, v.reason) for at, v in verdicts.items() if v.state == "error")
     for (name, reason), _ in errors.most_common(20):
         warn(f"No verdict for {name or 'a row'}: {reason}")

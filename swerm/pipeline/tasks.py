@@ -1,40 +1,54 @@
 """The tasks that a recipe's sources select."""
 
+import heapq
 from collections import Counter
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from swerm.console import warn
 from swerm.labelers.parsers import PARSERS
 from swerm.recipe import Recipe, Source
 from swerm.records import Control, Task, fingerprint, upstream_repo
-from swerm.sources import load_tasks
+from swerm.sources import stream_tasks
 from swerm.store import Store
 
 Selection = list[tuple[Source, Task]]
 
 
 def _select(source: Source, seed: int, for_rollouts: bool, begun: set[str]) -> list[Task]:
-    def named(name: str) -> bool:
-        return not source.instance_ids or any(fnmatchcase(name.lower(), glob.lower()) for glob in source.instance_ids)
-
-    found = load_tasks(source.tasks, named)
+    """Holds no more than `limit` tasks at a time: all of a large source takes gigabytes."""
     repos = set(map(upstream_repo, source.repos))
-    skipped, tasks = Counter(found.refused.values()), []
-    for task in found.tasks.values():
-        if repos and task.repo not in repos:
-            continue
-        if task.parser not in PARSERS:
-            skipped[f"no parser `{task.parser}`"] += 1
-        elif for_rollouts and not task.statement:
-            skipped["no statement"] += 1
-        else:
-            tasks.append(task)
-    # A hash keeps a small sample inside a larger one. Tasks that were begun keep their places as the source grows.
-    tasks.sort(key=lambda task: (task.instance_id not in begun, fingerprint(seed, task.instance_id)))
-    tasks = tasks[: source.limit]
-    warn(
-        f"Source {source.name}: {len(tasks):,} tasks" + "".join(f"; skipped {n:,}: {why}" for why, n in skipped.items())
-    )
+    refused: dict[str, str] = {}
+    unfit: dict[str, str] = {}
+
+    def is_wanted(name: str) -> bool:
+        is_named = not source.instance_ids or any(fnmatchcase(name.lower(), g.lower()) for g in source.instance_ids)
+        return is_named and name not in refused
+
+    def fit_tasks() -> Iterator[Task]:
+        for task in stream_tasks(source.tasks, is_wanted, refused):
+            if repos and task.repo not in repos:
+                continue
+            if task.parser not in PARSERS:
+                unfit[task.instance_id] = f"no parser `{task.parser}`"
+            elif for_rollouts and not task.statement:
+                unfit[task.instance_id] = "no statement"
+            else:
+                yield task
+
+    def rank(task: Task) -> tuple[bool, str]:
+        """A hash keeps a small sample inside a larger one. Begun tasks keep their places as the source grows."""
+        return task.instance_id not in begun, fingerprint(seed, task.instance_id)
+
+    def best() -> list[Task]:
+        return heapq.nsmallest(source.limit, fit_tasks(), rank) if source.limit else list(fit_tasks())
+
+    tasks = best()
+    if source.limit and any(task.instance_id in refused for task in tasks):
+        tasks = best()  # A later row contradicted one of them, so its place goes to the next.
+    tasks = [task for task in tasks if task.instance_id not in refused]
+    skipped = "".join(f"; skipped {n:,}: {why}" for why, n in Counter((unfit | refused).values()).items())
+    warn(f"Source {source.name}: {len(tasks):,} tasks{skipped}")
     return tasks
 
 

@@ -48,26 +48,42 @@ def task_rows(location: str) -> Iterator[Row | UserError]:
     return (row for file in files for row in read_rows(file))
 
 
-def load_tasks(location: str, keep: Callable[[str], bool] = lambda _: True) -> TaskSet:
-    """Reads a file, a folder or a Hub data set. A bad row is refused, and the others are read."""
-    found = TaskSet()
-    number = 0
+def stream_tasks(location: str, keep: Callable[[str], bool], refused: dict[str, str]) -> Iterator[Task]:
+    """Gives each id's task once, and holds none. Bad rows go into `refused`, and the others are read.
+
+    A task that was given can still be refused, by a later row with the same id and other content.
+    """
+    hashes: dict[str, int] = {}
+    has_ids = False
     for number, row in enumerate(task_rows(location), 1):
         if isinstance(row, UserError) or not row.get("instance_id"):
-            found.refused[f"row {number}"] = str(row) if isinstance(row, UserError) else "the row has no instance_id"
-        elif keep(name := str(row["instance_id"]).strip()):
-            try:
-                task = to_task(row)
-                if task.image.startswith("./"):  # A repository beside the file, for the local sandbox.
-                    task = replace(task, image=str(Path(location).resolve().parent / task.image))
-                if found.tasks.setdefault(name, task) != task:
-                    raise Refused("two different rows have this id")
-            except Refused as reason:
-                found.refused[name] = str(reason)
-    found.tasks = {name: task for name, task in found.tasks.items() if name not in found.refused}
-    if number == sum(name.startswith("row ") for name in found.refused):
-        raise UserError(f"{location} holds no task: {next(iter(found.refused.values()), 'it is empty')}.")
-    return found
+            refused[f"row {number}"] = str(row) if isinstance(row, UserError) else "the row has no instance_id"
+            continue
+        has_ids = True
+        name = str(row["instance_id"]).strip()
+        if not keep(name):
+            continue
+        try:
+            task = to_task(row)
+        except Refused as reason:
+            refused[name] = str(reason)
+            continue
+        if task.image.startswith("./"):  # A repository beside the file, for the local sandbox.
+            task = replace(task, image=str(Path(location).resolve().parent / task.image))
+        if name not in hashes:
+            hashes[name] = hash(task)
+            yield task
+        elif hashes[name] != hash(task):
+            refused[name] = "two different rows have this id"
+    if not has_ids:
+        raise UserError(f"{location} holds no task: {next(iter(refused.values()), 'it is empty')}.")
+
+
+def load_tasks(location: str, keep: Callable[[str], bool] = lambda _: True) -> TaskSet:
+    """Reads a file, a folder or a Hub data set."""
+    refused: dict[str, str] = {}
+    tasks = list(stream_tasks(location, keep, refused))
+    return TaskSet({task.instance_id: task for task in tasks if task.instance_id not in refused}, refused)
 
 
 def task_ids(location: str) -> set[str]:
