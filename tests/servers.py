@@ -124,17 +124,26 @@ def serving(app):
 
 
 class Provider:
-    """An OpenAI-compatible server. `script(model, task, step)` gives a shell command, or a status and a body."""
+    """An OpenAI-compatible server. `script(model, task, step)` gives a shell command, or a status and a body.
 
-    def __init__(self, script):
+    A policy's trial calls go to `trial(model)` instead, and are kept apart in `trials`.
+    """
+
+    def __init__(self, script, trial=lambda model: "ls"):
         self.script, self.requests = script, []
+        self.trial, self.trials = trial, []
 
     def answer(self, method, path, headers, body):
         if path.endswith("/models"):
             return 200, {"data": [{"id": "served"}]}
         request = json.loads(body)
-        self.requests.append(request | {"key": headers.get("Authorization")})
-        action = self.script(request["model"], request["messages"][1]["content"], len(request["messages"]) // 2 - 1)
+        task = str(request["messages"][1]["content"])
+        if "Begin by listing its files." in task:
+            self.trials.append(request)
+            action = self.trial(request["model"])
+        else:
+            self.requests.append(request | {"key": headers.get("Authorization")})
+            action = self.script(request["model"], task, len(request["messages"]) // 2 - 1)
         if isinstance(action, tuple):
             return action
         message = {"role": "assistant", "content": f"Next.\n```mswea_bash_command\n{action}\n```"}

@@ -26,7 +26,7 @@ app = App(
 )
 for _command in (
     *(operations.example, operations.run, operations.schedule),
-    *(rollouts.collect, imports.import_, verdicts.label, verdicts.grade),
+    *(rollouts.collect, rollouts.discard, imports.import_, verdicts.label, verdicts.grade),
     *(datasets.build, datasets.ablate, publishing.push),
     *(models.train, models.score, models.rerank, models.evaluate),
     *(operations.status, operations.show, operations.doctor),

@@ -18,3 +18,18 @@ def collect(recipe: Path, *, dry_run: bool = False) -> bool:
         collect.dry_run(loaded, selection)
         return False
     return imports.import_all(loaded) + collect.collect(loaded, selection) > 0
+
+
+def discard(*, policy: str, store: str = "store") -> None:
+    """Take a policy's live rollouts out of the store, so that the next collection fills their slots again.
+
+    Args:
+        policy: The policy's name, as swerm status shows it.
+        store: A folder or an s3:// address.
+    """
+    from swerm.console import say
+    from swerm.pipeline.discard import discard_rollouts
+    from swerm.store import Store
+
+    count = discard_rollouts(Store(store), policy)
+    say(f"Discard: {count:,} rollouts of {policy} no longer count. `swerm collect` fills their slots again.")

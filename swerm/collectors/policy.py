@@ -4,18 +4,28 @@ import logging
 import os
 import re
 import threading
+import time
 import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import litellm
 from minisweagent.models.litellm_model import LitellmModel
 from minisweagent.models.litellm_textbased_model import LitellmTextbasedModel
-from tenacity import Retrying, retry_if_not_exception_type, stop_after_attempt, wait_random_exponential
+from tenacity import (
+    Retrying,
+    retry_if_exception_type,
+    retry_if_not_exception_type,
+    stop_after_attempt,
+    wait_random_exponential,
+)
 
+from swerm.collectors import prices
 from swerm.errors import Outage, UserError
 from swerm.files import parse_json
-from swerm.masking import MASK
+from swerm.masking import MASK, mask
 from swerm.recipe import Collect, Policy
 
 warnings.filterwarnings("ignore", module="pydantic")  # About litellm's own types.
@@ -24,32 +34,38 @@ logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
 
 SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 FIRST_WAIT = 1.0
-_OVERFLOW = re.compile(r"context (length|window|size)|maximum model length|too many tokens|prompt is too long", re.I)
+_OVERFLOW = re.compile(
+    r"context (length|window|size|limit)|max(imum)?[ _](model|allowed|sequence)[ _]len|too many tokens"
+    r"|(prompt|input) is too long|maximum number of tokens|max_(completion_)?tokens.{0,40} too large",
+    re.I,
+)
+_NO_CREDIT = re.compile(r"insufficient_quota|exceeded your current quota|credit balance is too low", re.I)
+_WORTH_RETRYING = (408, 409, 425, 429)
 
 
-class PolicyRefused(Outage):
-    """The provider refuses the key, the model or its settings. No other rollout of the policy can work."""
+class ModelOutage(Outage):
+    """The policy's server gave no usable answer."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"model: {cause}")
+        self.cause = cause
 
 
-class ContextFull(Exception):
-    pass
+class RequestRefused(ModelOutage):
+    """The server refuses this request, and would refuse it again."""
+
+
+class PolicyRefused(RequestRefused):
+    """The policy cannot act as it is set up, so none of its rollouts can work."""
+
+
+class ContextFull(RequestRefused):
+    """The prompt, with the room for a reply, is longer than the model's window."""
 
 
 def model_name(policy: Policy) -> str:
     """A model behind an endpoint goes by the name that the server gives it."""
     return f"hosted_vllm/{policy.model or 'script'}" if policy.endpoint or policy.script else policy.model
-
-
-def price(policy: Policy) -> tuple[float, float] | None:
-    """Dollars for a million tokens in, and out."""
-    if policy.usd_per_million or policy.endpoint or policy.script:
-        return policy.usd_per_million
-    try:
-        dollars_in, dollars_out = litellm.cost_per_token(policy.model, prompt_tokens=1000, completion_tokens=1000)
-    except Exception:  # litellm raises a bare Exception for a model that it has no price for.
-        return None
-    # It gives zeros for a model that it knows only by its family, and a budget would then never be spent.
-    return (1000 * dollars_in, 1000 * dollars_out) if dollars_in or dollars_out else None
 
 
 def check(policy: Policy) -> None:
@@ -66,13 +82,28 @@ def check(policy: Policy) -> None:
         ) from None
 
 
+@dataclass(frozen=True)
+class Supervision:
+    """How a run keeps its calls from spending money once they should not."""
+
+    stop: threading.Event = field(default_factory=threading.Event)
+    """Once it is set, nothing is tried again."""
+    before_call: Callable[[], None] = lambda: None
+    """Raises if no more calls may be made."""
+
+
 class Caller:
     """Makes one rollout's model calls, and adds up their usage."""
 
-    def __init__(self, policy: Policy, limits: Collect, stop: threading.Event, instance_id: str, sample: int) -> None:
+    def __init__(
+        self, policy: Policy, limits: Collect, supervision: Supervision, instance_id: str, sample: int
+    ) -> None:
         self.prompt_tokens = self.completion_tokens = self._context = 0
         self.cost = 0.0
-        self._policy, self._limits, self._stop = policy, limits, stop
+        self.seconds_lost = 0.0
+        """Spent on calls that failed, and on the waits after them."""
+        self._policy, self._limits, self._stop = policy, limits, supervision.stop
+        self._before_call = supervision.before_call
         self._key = os.environ.get(policy.api_key_env or "")
         self._script: list[str] | None = None
         if policy.script:
@@ -101,9 +132,9 @@ class Caller:
 
     def _with_retries(self, query: Any, messages: list[dict[str, Any]]) -> Any:
         if self._policy.context_tokens and self._context >= self._policy.context_tokens:
-            raise ContextFull
+            raise ContextFull("the context has reached context_tokens")
         retrying = Retrying(
-            retry=retry_if_not_exception_type((PolicyRefused, ContextFull)),
+            retry=retry_if_exception_type(ModelOutage) & retry_if_not_exception_type(RequestRefused),
             stop=lambda state: self._stop.is_set() or stop_after_attempt(self._limits.retries + 1)(state),
             wait=wait_random_exponential(FIRST_WAIT, max=60, min=FIRST_WAIT),
             sleep=self._sleep,
@@ -114,31 +145,45 @@ class Caller:
         self.prompt_tokens += used_in
         self.completion_tokens += used_out
         self._context = used_in + used_out
-        if dollars := self._policy.usd_per_million:
-            self.cost += (dollars[0] * used_in + dollars[1] * used_out) / 1e6
-        else:  # litellm's own figure knows the prices of cached tokens.
-            self.cost += response._hidden_params.get("response_cost") or 0.0
+        self.cost += prices.cost(self._policy, response)
         return response
 
     def _sleep(self, seconds: float) -> None:
         self._stop.wait(seconds)
+        self.seconds_lost += seconds
 
     def _once(self, query: Any, messages: list[dict[str, Any]]) -> Any:
+        self._before_call()
         if self._script is not None:
             reply = self._script.pop(0) if self._script else f"```mswea_bash_command\necho {SUBMIT}\n```"
             return litellm.ModelResponse(choices=[{"message": {"content": reply}}], usage=litellm.Usage())
+        start = time.monotonic()
         try:
-            response = query(messages)
+            return _usable(query(messages))
         except Exception as error:  # Providers' failures share no base class.
-            said = " ".join(str(error).replace(self._key or MASK, MASK).split())[:300]
-            status = getattr(error, "status_code", None)
-            if isinstance(error, litellm.ContextWindowExceededError) or (
-                status in (400, 413) and _OVERFLOW.search(said)
-            ):
-                raise ContextFull from None
-            if status in (401, 402, 403, 404) or isinstance(error, litellm.UnsupportedParamsError):
-                raise PolicyRefused(f"model: policy {self._policy.name} was refused: {said}") from None
-            raise Outage(f"model: {said}") from None
-        if not response.choices:
-            raise Outage("model: the reply has no choices")
-        return response
+            self.seconds_lost += time.monotonic() - start
+            raise self._as_outage(error) from None
+
+    def _as_outage(self, error: Exception) -> ModelOutage:
+        said = mask(" ".join(str(error).replace(self._key or MASK, MASK).split()))
+        status, cause = getattr(error, "status_code", None) or 500, said[:300]
+        if isinstance(error, litellm.ContextWindowExceededError):
+            return ContextFull(cause)
+        if status in (400, 413, 422) and _OVERFLOW.search(said):
+            return ContextFull(cause)
+        if status in (401, 402, 403, 404) or _NO_CREDIT.search(said):
+            return PolicyRefused(f"policy {self._policy.name} was refused: {cause}")
+        if 400 <= status < 500 and status not in _WORTH_RETRYING:
+            return RequestRefused(cause)
+        return ModelOutage(cause)
+
+
+def _usable(response: Any) -> Any:
+    """A server can answer 200 for a reply that it broke off, which is no fault of the agent's."""
+    if not response.choices:
+        raise ValueError("the reply has no choices")
+    choice = response.choices[0]
+    details = getattr(choice, "provider_specific_fields", None) or {}
+    if {choice.finish_reason, details.get("native_finish_reason")} & {"abort", "error"}:
+        raise ValueError("the server broke off its reply")
+    return response

@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from minisweagent.agents.default import DefaultAgent
-from minisweagent.exceptions import Submitted
+from minisweagent.exceptions import FormatError, Submitted
 
-from swerm.collectors.policy import SUBMIT, Caller, ContextFull
+from swerm.collectors.policy import SUBMIT, Caller, ContextFull, ModelOutage, PolicyRefused, RequestRefused, Supervision
 from swerm.collectors.workspace import Workspace
 from swerm.errors import Outage
 from swerm.messages import conversation, dig, from_items
 from swerm.recipe import Collect, Policy
 from swerm.records import Task, Trajectory
-from swerm.sandboxes.base import Sandbox
 
 SYSTEM = (
     "You are a software engineer who works through a shell. {how} Each command runs in a new shell at the root of the "
@@ -27,6 +26,14 @@ WITH_TEXT = (
 )
 TASK = "Solve this issue in the repository in the current directory.\n\n<issue>\n{{ task }}\n</issue>"
 OBSERVATION_CHARS = 10_000
+TRIAL_TASK = "The project does not start. Begin by listing its files."
+TRIAL_REPLIES = 3
+MALFORMED = "RepeatedFormatError"
+OVERFLOWED = "ContextWindowExceeded"
+
+
+class NeverActed(ModelOutage):
+    """The rollout ended before any command ran, so it says nothing about the task."""
 
 
 class _Environment:
@@ -36,8 +43,10 @@ class _Environment:
 
     def __init__(self, workspace: Workspace, seconds: int) -> None:
         self._workspace, self._seconds = workspace, seconds
+        self.commands = 0
 
     def execute(self, action: dict[str, Any]) -> dict[str, Any]:
+        self.commands += 1
         result = self._workspace.run(str(action["command"]), self._seconds)
         if result.code is None:
             raise Outage("engine: the sandbox stopped answering")
@@ -65,26 +74,77 @@ def _transcript(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         yield message
 
 
-def roll_out(task: Task, policy: Policy, limits: Collect, caller: Caller, box: Sandbox) -> Trajectory:
+class _Agent(DefaultAgent):  # type: ignore[misc]
+    def __init__(self, caller: Caller, environment: _Environment, limits: Collect) -> None:
+        super().__init__(
+            caller.model(),
+            environment,
+            system_template=_system_prompt(caller),
+            instance_template=TASK,
+            step_limit=limits.max_steps,
+            cost_limit=0,  # A limit for each rollout would cut off only the dear policies, and bias the mix.
+        )
+        self._caller, self._seconds = caller, limits.max_seconds
+
+    def query(self) -> Any:
+        """The time that a provider's outage took is not the agent's."""
+        self.config.wall_time_limit_seconds = self._seconds + self._caller.seconds_lost
+        return super().query()
+
+    def save(self, *_: object) -> dict[str, Any]:
+        """mini-swe-agent would copy the whole transcript after every step."""
+        return {}
+
+
+def _system_prompt(caller: Caller) -> str:
+    return SYSTEM.format(how=WITH_TEXT if caller.in_text else WITH_TOOLS)
+
+
+def prove_policy(policy: Policy, limits: Collect, supervision: Supervision) -> None:
+    """Asks for one command, as a rollout's first step does, and runs nothing. Raises ModelOutage if none comes."""
+    if policy.script:
+        return
+    caller = Caller(policy, limits, supervision, instance_id="", sample=0)
+    model = caller.model()
+    messages = [
+        {"role": "system", "content": _system_prompt(caller)},
+        {"role": "user", "content": TASK.replace("{{ task }}", TRIAL_TASK)},
+    ]
+    for _ in range(TRIAL_REPLIES):
+        try:
+            model.query(messages)
+            return
+        except FormatError as complaint:
+            messages += complaint.messages
+        except PolicyRefused:
+            raise
+        except ContextFull as error:
+            mend = "Lower its max_tokens, or serve the model with a longer window."
+            raise PolicyRefused(f"policy {policy.name} has no room for a first step. {mend} {error.cause}") from None
+        except RequestRefused as error:
+            raise PolicyRefused(f"policy {policy.name} was refused: {error.cause}") from None
+    mend = "Check its max_tokens, and that the model follows instructions."
+    if not caller.in_text:
+        mend = 'Start its server with a tool-call parser, raise its max_tokens, or set actions = "text".'
+    raise PolicyRefused(f"policy {policy.name} gave no command in {TRIAL_REPLIES} trial replies. {mend}")
+
+
+def roll_out(task: Task, policy: Policy, limits: Collect, caller: Caller, workspace: Workspace) -> Trajectory:
     """A limit ends a rollout as unfinished, with its patch so far. Raises Outage."""
-    workspace = Workspace.prepare(box, task)
-    agent = DefaultAgent(
-        caller.model(),
-        _Environment(workspace, limits.command_seconds),
-        system_template=SYSTEM.format(how=WITH_TEXT if caller.in_text else WITH_TOOLS),
-        instance_template=TASK,
-        step_limit=limits.max_steps,
-        wall_time_limit_seconds=limits.max_seconds,
-        cost_limit=0,  # A limit for each rollout would cut off only the dear policies, and bias the mix.
-    )
-    agent.save = lambda path: {}  # It would copy the whole transcript after every step.
+    environment = _Environment(workspace, limits.command_seconds)
+    agent = _Agent(caller, environment, limits)
     try:
         status = agent.run(task.statement)["exit_status"]
     except ContextFull:
-        status = "ContextWindowExceeded"
+        status = OVERFLOWED
+    if not environment.commands:
+        raise NeverActed(f"policy {policy.name} ended with {status} before its first command")
+    patch = workspace.patch()
     return conversation(
         from_items(_transcript(agent.messages)),
-        patch=workspace.patch(),
+        patch=patch and patch.text,
+        left_out=patch and patch.left_out,
+        cut_short="its patch is too large to hold all of its work" if patch and patch.may_lack_source else "",
         instance_id=task.instance_id,
         repo=task.repo,
         policy=policy.name,

@@ -1,14 +1,18 @@
 """The stage of live rollouts."""
 
+from collections import defaultdict
+from collections.abc import Callable
+
 import polars as pl
 
 from swerm import index
 from swerm.console import say, table, warn
 from swerm.errors import UserError, require_extra
-from swerm.files import exclusive
 from swerm.labelers.grader import Grader
+from swerm.lease import Lease
+from swerm.pipeline.discard import retire_idle_rollouts
 from swerm.pipeline.label import report
-from swerm.pipeline.plan import Executor, Tally, plan, rollouts_by_policy
+from swerm.pipeline.plan import Tally, next_run, plan, rollouts_by_policy
 from swerm.pipeline.tasks import Selection
 from swerm.recipe import Recipe
 from swerm.sandboxes import open_engine
@@ -21,10 +25,11 @@ ASSUMED_TOKENS = (1_000_000, 10_000)
 def check_policies(recipe: Recipe) -> None:
     require_extra("agent", "Rolling out")
     from swerm.collectors import policy as policies
+    from swerm.collectors.prices import price
 
     for policy in recipe.policies:
         policies.check(policy)
-        if recipe.collect.budget_usd and policies.price(policy) is None:
+        if recipe.collect.budget_usd and price(policy) is None:
             raise UserError(
                 f"budget_usd needs the price of policy {policy.name}. Give it usd_per_million = [in, out], "
                 "or use budget_tokens."
@@ -33,10 +38,11 @@ def check_policies(recipe: Recipe) -> None:
 
 def dry_run(recipe: Recipe, selection: Selection) -> None:
     require_extra("agent", "Estimating the cost")
-    from swerm.collectors.policy import price
+    from swerm.collectors.prices import price
 
     store = Store(recipe.store, create=True)
-    plans = plan(recipe, selection, store)[: recipe.collect.tasks_per_run]
+    plans = next_run(plan(recipe, selection, store), recipe.collect)
+    plans = [task_plan for task_plan in plans if not task_plan.unusable]
     stored = index.trajectories(store, "policy", "prompt_tokens", "completion_tokens").filter(pl.col("slot") != "")
     means = stored.group_by("policy").agg(pl.col("prompt_tokens", "completion_tokens").mean())
     measured = {name: tokens for name, *tokens in means.rows()}
@@ -52,7 +58,7 @@ def dry_run(recipe: Recipe, selection: Selection) -> None:
     table(["Policy", "Rollouts", "Tokens", "Cost, with no cache discount", "Estimated from"], rows)
 
 
-def roll_out_here(recipe: Recipe, selection: Selection) -> Tally:
+def roll_out_here(recipe: Recipe, selection: Selection, check_lease: Callable[[], None]) -> Tally:
     """Fills the selection's empty slots with this machine's engine."""
     from swerm.pipeline.collection import Collection
 
@@ -61,21 +67,35 @@ def roll_out_here(recipe: Recipe, selection: Selection) -> Tally:
         return Tally()
     workers = recipe.label.workers + sum(policy.concurrency for policy in recipe.policies)
     with open_engine(recipe.sandbox, workers) as engine:
-        collection = Collection(recipe, Grader(store, engine, recipe.label), plans)
+        collection = Collection(recipe, Grader(store, engine, recipe.label), plans, check_lease)
         collection.run()
     return collection.tally
 
 
-def collect(recipe: Recipe, selection: Selection, execute: Executor = roll_out_here) -> int:
+def _claimed(recipe: Recipe, selection: Selection) -> dict[str, set[str]]:
+    """The tasks that each policy may be rolled out on. Recipes that share none of these can run side by side."""
+    tasks = defaultdict(set)
+    for source, task in selection:
+        if recipe.samples_of(source):
+            for policy in recipe.policies_of(source):
+                tasks[policy.fingerprint].add(task.instance_id)
+    return tasks
+
+
+def collect(recipe: Recipe, selection: Selection, execute: Callable[..., Tally] = roll_out_here) -> int:
     """Returns the number of errors that another run could mend."""
     store = Store(recipe.store, create=True)
-    with exclusive("collecting for these policies", recipe.store, *(policy.name for policy in recipe.policies)):
-        if not (plans := plan(recipe, selection, store)[: recipe.collect.tasks_per_run]):
+    with Lease(store, _claimed(recipe, selection)) as lease:
+        retire_idle_rollouts(store)
+        plans = next_run(plan(recipe, selection, store), recipe.collect)
+        if not plans:
             say("Collect: nothing to do; every rollout is stored.")
             return 0
         check_policies(recipe)
         with store.kept_compact():
-            tally = execute(recipe, [(task_plan.source, task_plan.task) for task_plan in plans])
+            tally = execute(
+                recipe, [(task_plan.source, task_plan.task) for task_plan in plans], check_lease=lease.check
+            )
     outcomes = tally.outcomes
     say(
         f"Collect: {tally.rollouts:,} rollouts; {outcomes['resolved']:,} resolved, {outcomes['unresolved']:,} "

@@ -9,17 +9,20 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
-from swerm.collectors.policy import Caller, PolicyRefused
-from swerm.collectors.rollout import roll_out
+from swerm.collectors.policy import Caller, ModelOutage, PolicyRefused, RequestRefused, Supervision
+from swerm.collectors.rollout import MALFORMED, NeverActed, prove_policy, roll_out
 from swerm.collectors.sealing import seal
+from swerm.collectors.workspace import Workspace
 from swerm.console import Progress, warn
 from swerm.errors import Outage, UserError
 from swerm.labelers.grader import Grader
+from swerm.labelers.scripts import install_script
+from swerm.lease import LeaseLost
 from swerm.parallel import let_ctrl_c_interrupt
 from swerm.pipeline.label import save_label
 from swerm.pipeline.plan import BUDGET_SPENT, Slot, Tally, TaskPlan
-from swerm.recipe import Recipe
-from swerm.records import Incident, Trajectory
+from swerm.recipe import Policy, Recipe
+from swerm.records import Control, Incident, Trajectory
 
 ENGINE_ATTEMPTS = 2
 OUTAGES_BEFORE_STOP = 10
@@ -38,7 +41,7 @@ class _Open:
 
 
 class Collection:
-    def __init__(self, recipe: Recipe, grader: Grader, plans: list[TaskPlan]) -> None:
+    def __init__(self, recipe: Recipe, grader: Grader, plans: list[TaskPlan], check_lease: Callable[[], None]) -> None:
         self.tally = Tally()
         self._recipe, self._grader, self._plans = recipe, grader, plans
         self._progress = Progress("Rollouts", sum(len(plan.slots) for plan in plans))
@@ -47,8 +50,11 @@ class Collection:
         self._sequence = itertools.count()
         self._stopped: dict[str, str] = {}
         self._outages: Counter[str] = Counter()
+        self._proved: set[str] = set()
+        self._proving = {policy.name: threading.Lock() for policy in recipe.policies}
         self._lock = threading.RLock()
         self._over = threading.Event()
+        self._supervision = Supervision(self._over, check_lease)
         self._open_tasks = len(plans)
         self._crash: BaseException | None = None
 
@@ -116,6 +122,8 @@ class Collection:
                 continue
             try:
                 self._fill(task, slot)
+            except LeaseLost:
+                raise
             except (Outage, UserError) as outage:
                 if not self._over.is_set():
                     self._note_outage(task, slot, outage)
@@ -124,12 +132,33 @@ class Collection:
         name = slot.policy.name
         self._grader.store.add([Incident(slot.key, "collect", str(outage))])
         with self._lock:
-            self._outages[name] += str(outage).startswith("model")
+            self._outages[name] += isinstance(outage, ModelOutage)
             down = self._outages[name] >= max(OUTAGES_BEFORE_STOP, slot.policy.concurrency)
-            if (down or isinstance(outage, PolicyRefused)) and name not in self._stopped:
-                self._stopped[name] = f"policy {name} was stopped"
-                warn(f"Stopping policy {name}: {outage}")
+        if down or isinstance(outage, PolicyRefused):
+            self._stop_policy(name, outage)
         self._end(task, self.tally.outcomes, str(outage))
+
+    def _stop_policy(self, name: str, cause: Exception) -> None:
+        with self._lock:
+            if name not in self._stopped:
+                self._stopped[name] = f"policy {name} was stopped"
+                warn(f"Stopping policy {name}: {cause}")
+
+    def _prove(self, policy: Policy) -> None:
+        """One trial call for all of a policy's workers. A policy that fails it is stopped."""
+        with self._proving[policy.name]:
+            if policy.name in self._proved or policy.name in self._stopped:
+                return
+            try:
+                prove_policy(policy, self._recipe.collect, self._supervision)
+            except ModelOutage as outage:
+                self._stop_policy(policy.name, outage)
+                raise
+            self._proved.add(policy.name)
+
+    def _prove_again(self, policy: Policy) -> None:
+        """After a failure that may be the server's: it can have been restarted with other settings."""
+        prove_policy(policy, self._recipe.collect, self._supervision)
 
     def _fill(self, task: _Open, slot: Slot) -> None:
         plan, engine = task.plan, self._grader.engine
@@ -138,15 +167,18 @@ class Collection:
                 task.begun = True
                 task.resources.enter_context(self._grader.working_on(plan.task, len(plan.slots)))
                 for following in self._plans[task.order + 1 : task.order + 2]:
-                    engine.pull_ahead(following.task.image)
+                    if not following.unusable:
+                        engine.pull_ahead(following.task.image)
         if (control := self._grader.control(plan.task)).unusable:  # Before any money is spent.
             return self._end(task, self.tally.not_run, f"{plan.task.instance_id} is unusable: {control.unusable}")
+        self._prove(slot.policy)
         if reason := self._reason_to_stop(slot.policy.name):
             return self._end(task, self.tally.not_run, reason)
         with ExitStack() as lease:
             digest = lease.enter_context(engine.lease(plan.task.image))
-            raw = replace(self._roll_out(plan, slot, digest), source=plan.source.name, slot=slot.key, run="live")
-            trajectory = seal(replace(raw, held_out=plan.source.split == "test"), slot.key)
+            raw = self._roll_out(plan, slot, control, digest)
+            raw = replace(raw, source=plan.source.name, slot=slot.key, run="live", held_out=plan.source.split == "test")
+            trajectory = seal(raw, slot.attempt)
             self._grader.store.add([trajectory])
             with self._lock:
                 self.tally.rollouts += 1
@@ -154,12 +186,30 @@ class Collection:
                 self._outages[slot.policy.name] = 0
             self._labelling.submit(self._guarded, self._label, task, trajectory.id, raw.patch, lease.pop_all())
 
-    def _roll_out(self, plan: TaskPlan, slot: Slot, digest: str, attempts: int = ENGINE_ATTEMPTS) -> Trajectory:
-        limits = self._recipe.collect
-        caller = Caller(slot.policy, limits, self._over, plan.task.instance_id, slot.sample)
+    def _attempt(self, plan: TaskPlan, slot: Slot, control: Control, digest: str, caller: Caller) -> Trajectory:
+        """The install step gets the network if it had it under the controls, and the agent only if the recipe says."""
+        task, limits = plan.task, self._recipe.collect
+        network = limits.network or (control.install and control.network)
+        with self._grader.engine.start(digest, task.workdir, network) as box:
+            workspace = Workspace.prepare(box, task, install_script(task, control.network) if control.install else b"")
+            if network and not limits.network:
+                box.disconnect()
+            return roll_out(task, slot.policy, limits, caller, workspace)
+
+    def _roll_out(
+        self, plan: TaskPlan, slot: Slot, control: Control, digest: str, attempts: int = ENGINE_ATTEMPTS
+    ) -> Trajectory:
+        caller = Caller(slot.policy, self._recipe.collect, self._supervision, plan.task.instance_id, slot.sample)
         try:
-            with self._grader.engine.start(digest, plan.task.workdir, limits.network) as box:
-                return roll_out(plan.task, slot.policy, limits, caller, box)
+            trajectory = self._attempt(plan, slot, control, digest, caller)
+            if trajectory.exit_status == MALFORMED:
+                self._prove_again(slot.policy)
+            return trajectory
+        except PolicyRefused:
+            raise
+        except (NeverActed, RequestRefused):
+            self._prove_again(slot.policy)
+            raise
         except Outage as outage:
             if attempts == 1 or not str(outage).startswith("engine") or self._over.wait(2):
                 raise
@@ -167,7 +217,7 @@ class Collection:
             with self._lock:
                 self.tally.cost += caller.cost
                 self.tally.tokens += caller.prompt_tokens + caller.completion_tokens
-        return self._roll_out(plan, slot, digest, attempts - 1)
+        return self._roll_out(plan, slot, control, digest, attempts - 1)
 
     def _label(self, task: _Open, trajectory_id: str, patch: str | None, lease: ExitStack) -> None:
         """Grades the patch as the agent left it, before any secret in it was masked."""

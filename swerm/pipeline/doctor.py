@@ -11,7 +11,7 @@ from swerm.console import say
 from swerm.errors import EXTRAS, Outage, UserError, require_extra
 from swerm.hub import hub_id
 from swerm.pipeline.collect import check_policies
-from swerm.recipe import Policy, Recipe, Sandboxes
+from swerm.recipe import Collect, Policy, Recipe, Sandboxes
 from swerm.sandboxes import open_engine
 from swerm.store import Store
 from swerm.tokens import Tokenizer
@@ -64,6 +64,15 @@ def _endpoint(policy: Policy) -> None:
         )
 
 
+def _trial_call(policy: Policy, limits: Collect) -> None:
+    require_extra("agent", "A trial call")
+    from swerm.collectors.policy import Supervision, check
+    from swerm.collectors.rollout import prove_policy
+
+    check(policy)
+    prove_policy(policy, limits.model_copy(update={"retries": min(limits.retries, 1)}), Supervision())
+
+
 def _token() -> None:
     from huggingface_hub import get_token
 
@@ -112,6 +121,7 @@ def doctor(recipe: Recipe | None) -> bool:
     else:
         checks += _local_checks(recipe, train=True)
         checks += [(f"the endpoint of {p.name}", partial(_endpoint, p)) for p in recipe.policies if p.endpoint]
+        checks += [(f"a trial call of {p.name}", partial(_trial_call, p, recipe.collect)) for p in recipe.policies]
         checks += [("Hub access", _hub_account)] if recipe.publish else []
     well = True
     for name, check in checks:

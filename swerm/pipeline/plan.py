@@ -12,7 +12,7 @@ from swerm.labelers.grader import basis
 from swerm.mixers.splits import is_held_out
 from swerm.pipeline.tasks import Selection
 from swerm.recipe import Collect, Policy, Recipe, Source
-from swerm.records import Task
+from swerm.records import Retirement, Task
 from swerm.store import Store
 
 BUDGET_SPENT = "the budget is spent"
@@ -23,6 +23,13 @@ class Slot:
     policy: Policy
     sample: int
     key: str
+    discarded: int = 0
+    """How many rollouts have filled it before, and were discarded."""
+
+    @property
+    def attempt(self) -> str:
+        """Goes into a rollout's id, so that one which repeats a discarded rollout still counts."""
+        return f"{self.key}#{self.discarded}" if self.discarded else self.key
 
 
 @dataclass
@@ -34,6 +41,8 @@ class TaskPlan:
     tries: int
     solved: bool
     give_up_after: int | None
+    unusable: bool
+    """Whether its controls failed when they last ran. Only the engine can tell whether its image has changed since."""
 
     def allowance(self, under_way: int) -> int:
         """How many more rollouts may start now."""
@@ -64,9 +73,10 @@ Executor = Callable[[Recipe, Selection], Tally]
 
 
 def plan(recipe: Recipe, selection: Selection, store: Store) -> list[TaskPlan]:
-    """Leaves out the tasks that are known to be unusable, and those that were given up."""
+    """Leaves out the tasks that were given up."""
     stored = index.labelled(store, "instance_id").filter(pl.col("slot") != "")
     filled = set(stored["slot"].to_list())
+    discarded = Counter(store.columns(Retirement, "trajectory_id", "slot").unique()["slot"].to_list())
     judged = stored.drop_nulls("resolved").group_by("instance_id").agg(pl.len(), pl.col("resolved").any())
     history = {name: (tries, solved) for name, tries, solved in judged.rows()}
     wanted = {
@@ -81,7 +91,7 @@ def plan(recipe: Recipe, selection: Selection, store: Store) -> list[TaskPlan]:
     plans = []
     for source, task in selection:
         slots = [
-            Slot(policy, sample, key)
+            Slot(policy, sample, key, discarded[key])
             for policy, sample, suffix in wanted[source.name]
             if (key := task.instance_id + suffix) not in filled
         ]
@@ -89,14 +99,20 @@ def plan(recipe: Recipe, selection: Selection, store: Store) -> list[TaskPlan]:
         if limit and (source.split == "test" or is_held_out(task, recipe.mix)):
             limit = None
         tries, solved = history.get(task.instance_id, (0, False))
-        task_plan = TaskPlan(source, task, slots, tries, solved, limit)
-        unusable = task.instance_id in failed_controls and failed_controls[task.instance_id] == basis(
-            task, recipe.label
-        )
-        if slots and task_plan.allowance(0) and not unusable:
+        failed_basis = failed_controls.get(task.instance_id)
+        unusable = failed_basis is not None and failed_basis == basis(task, recipe.label)
+        task_plan = TaskPlan(source, task, slots, tries, solved, limit, unusable)
+        if slots and task_plan.allowance(0):
             plans.append(task_plan)
     return plans
 
 
+def next_run(plans: list[TaskPlan], limits: Collect) -> list[TaskPlan]:
+    """The tasks of one run. Unusable ones take none of its quota: they cost nothing, unless they have been mended."""
+    usable = [task_plan for task_plan in plans if not task_plan.unusable]
+    unusable = [task_plan for task_plan in plans if task_plan.unusable]
+    return usable[: limits.tasks_per_run] + unusable
+
+
 def rollouts_by_policy(plans: list[TaskPlan]) -> Counter[str]:
-    return Counter(slot.policy.name for task_plan in plans for slot in task_plan.slots)
+    return Counter(slot.policy.name for task_plan in plans if not task_plan.unusable for slot in task_plan.slots)

@@ -38,6 +38,10 @@ def show(name: str, location: str, as_prompt: bool) -> None:
         text = "\n".join([message.content, *(f"{call.name} {call.arguments}" for call in message.tool_calls)]).strip()
         say(f"\n== {message.role}\n{text[:STEP_CHARS]}" + " [more with --prompt]" * (len(text) > STEP_CHARS))
     say(f"\n== patch\n{'(not recorded)' if found.patch is None else found.patch or '(empty)'}")
+    if found.left_out:
+        say(f"Left out of the patch: {', '.join(found.left_out)}")
+    if found.cut_short:
+        say(f"It cannot be a negative: {found.cut_short}")
     words = {True: "resolved", False: "unresolved", None: "none"}
     if verdict := next(store.find(Verdict, "key", {row["verdict_key"]} - {"", None}), None):
         say(f"\n== test log\n{verdict.log.strip()}")

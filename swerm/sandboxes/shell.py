@@ -53,9 +53,7 @@ def _after(mark: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 class Shell:
-    def __init__(
-        self, connection: Any, remove_container: Callable[[], None], disconnect: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, connection: Any, remove_container: Callable[[], None], disconnect: Callable[[], None]) -> None:
         self._connection, self._remove_container, self._disconnect = connection, remove_container, disconnect
         self._socket = getattr(connection, "_sock", connection)  # The SDK wraps a plain socket for reading only.
         self._frames = frames_iter(connection, tty=False)

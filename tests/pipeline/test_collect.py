@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks.common import write_jsonl
-from swerm.collectors import policy
-from swerm.files import exclusive
+from swerm.collectors import policy, prices
+from swerm.lease import Lease
 from swerm.recipe import Policy
 from swerm.sources import to_task
 from swerm.store import Store
@@ -49,7 +49,7 @@ def test_each_fault_of_a_provider_lands_in_the_right_state(runnable, tmp_path, s
         return {
             "flaky": [fix, SUBMIT],
             "overflows": [fix, failure(400, "This model's maximum context length is 4096 tokens")],
-            "rambles": [{"role": "assistant", "content": "No command."}] * 9,
+            "rambles": ["ls"] + [{"role": "assistant", "content": "No command."}] * 9,
             "snoops": ["git log --all --oneline; git reflog"] * 9,
             "down": [failure(503, "unavailable")],
             "locked": [failure(401, f"wrong key {KEY}")],
@@ -82,7 +82,7 @@ def test_each_fault_of_a_provider_lands_in_the_right_state(runnable, tmp_path, s
     }
     snooping = next(found for found, _ in results if found.policy == "snoops")
     assert snooping.read_history and snooping.messages[1].content.count("Initial commit") == 1
-    assert "No command." in next(found for found, _ in results if found.policy == "rambles").messages[0].content
+    assert "No command." in next(found for found, _ in results if found.policy == "rambles").messages[2].content
     asked = Counter(request["model"] for request in server.requests)
     assert (asked["locked"], asked["down"], done.code) == (1, 12, 1)
     assert server.requests[0]["key"] == f"Bearer {KEY}"
@@ -132,8 +132,8 @@ def test_a_budget_stops_the_run_cleanly_and_a_dry_run_tells_the_rest(example, pr
 
 
 def test_a_model_that_litellm_does_not_list_has_no_price_and_is_not_free():
-    assert policy.price(Policy(name="p", model="anthropic/claude-sonnet-4-19990101")) is None
-    assert min(policy.price(Policy(name="p", model="openai/gpt-4o"))) > 0
+    assert prices.price(Policy(name="p", model="anthropic/claude-sonnet-4-19990101")) is None
+    assert min(prices.price(Policy(name="p", model="openai/gpt-4o"))) > 0
 
 
 def test_giving_up_spares_held_out_tasks(example, provider, tmp_path, swerm):
@@ -166,7 +166,8 @@ def test_no_money_goes_to_a_task_that_cannot_be_judged(example, provider, tmp_pa
 
 
 def test_a_second_run_at_once_is_told_so(example, provider, tmp_path, swerm):
-    with exclusive("collecting for these policies", str(tmp_path / "store"), "good", "bad"):
+    claimed = {Policy(name="good", model="good").fingerprint: ["example__mean-1"]}
+    with Lease(Store(tmp_path / "store", create=True), claimed):
         assert "Another run is collecting" in swerm("collect", local_recipe(tmp_path, example, provider)).err
 
 
