@@ -4,7 +4,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar
 
 
@@ -42,6 +42,8 @@ class Progress:
 
     latest: ClassVar["Progress | None"] = None
     """For whoever shows progress elsewhere too."""
+    watcher: ClassVar[Callable[["Progress"], None] | None] = None
+    """Told of each advance, in a process that shows its progress through another."""
 
     def __init__(self, name: str, total: int, done: int = 0) -> None:
         Progress.latest = self
@@ -61,3 +63,5 @@ class Progress:
                 line = f"{self.name} {self.done:,}/{self.total:,}, {left // 60}:{left % 60:02} left {detail}".strip()
                 bar = ("━" * (20 * self.done // max(self.total, 1))).ljust(20, "·")
                 print(f"\r\x1b[K{bar} {line}" if terminal else f"{line}\n", end="", file=sys.stderr, flush=True)
+            if Progress.watcher:
+                Progress.watcher(self)
