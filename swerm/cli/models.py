@@ -18,6 +18,7 @@ def train(
     lora_rank: int | None = None,
     merge_lora: bool | None = None,
     context_parallel: int | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Fine-tune a model on the YES or NO token. A run that was stopped resumes.
 
@@ -27,7 +28,9 @@ def train(
         lora_rank: Train LoRA adapters of this rank, not the whole model.
         merge_lora: Save a whole model, not the adapters.
         context_parallel: How many processes share each row.
+        overwrite: Replace another trained model at --out. Without it, a recipe sets that model aside.
     """
+    from swerm.outputs import Other
     from swerm.pipeline import train
     from swerm.recipe import Recipe, Train, load_recipe, with_flags
 
@@ -43,7 +46,9 @@ def train(
         merge_lora=merge_lora,
         context_parallel=context_parallel,
     )
-    train.train(settings, data or str(Path(base.mix.out, base.mix.name)), base.seed)
+    by_default: Other = "set aside" if recipe else "refuse"
+    location = data or str(Path(base.mix.out, base.mix.name))
+    train.train(settings, location, base.seed, "replace" if overwrite else by_default)
 
 
 def score(
@@ -57,6 +62,7 @@ def score(
     max_tokens: int | None = None,
     template: Path | None = None,
     concurrency: int = 16,
+    overwrite: bool = False,
 ) -> bool:
     """Score trajectories. A second run scores only what is missing.
 
@@ -66,6 +72,7 @@ def score(
         endpoint: The address of a server that runs the model. Its key is read from SWERM_API_KEY.
         max_tokens: Shorten prompts to this length. Default: the model's window.
         template: A Jinja file with another verifier's prompt.
+        overwrite: Drop the scores that swerm wrote at --out, and score everything again.
     """
     from swerm.pipeline.score import score_paths
     from swerm.scoring.reward_model import RewardModel
@@ -73,7 +80,7 @@ def score(
     verifier = RewardModel.load(
         model, endpoint, server=server, max_tokens=max_tokens, template=template, concurrency=concurrency
     )
-    return score_paths([path, *more_paths], verifier, out) > 0
+    return score_paths([path, *more_paths], verifier, out, overwrite=overwrite) > 0
 
 
 def rerank(
@@ -85,7 +92,8 @@ def rerank(
     test_command: str | None = None,
     workers: int | None = None,
     sandbox: Literal["docker", "local"] = "docker",
-) -> None:
+    overwrite: bool = False,
+) -> bool:
     """Write each task's best patch as a predictions file that the official harness takes.
 
     Args:
@@ -93,11 +101,13 @@ def rerank(
         method: The top score; DeepSWE's hybrid (tests choose in the top half); or Agentless's (tests, then a vote).
         tasks: Task rows, which give the images that the test command runs in.
         test_command: A shell command that exits with 0 for a good patch, or a folder with a TASK_ID.sh for each task.
+        overwrite: Replace other predictions that swerm wrote at --out.
     """
     from swerm.pipeline.rerank import rerank
     from swerm.recipe import Labelling, Sandboxes, with_flags
 
-    rerank(scores, out, method, tasks, test_command, Sandboxes(kind=sandbox), with_flags(Labelling(), workers=workers))
+    settings = with_flags(Labelling(), workers=workers)
+    return rerank(scores, out, method, tasks, test_command, Sandboxes(kind=sandbox), settings, overwrite=overwrite) > 0
 
 
 def evaluate(
@@ -108,6 +118,7 @@ def evaluate(
     report: Path | None = None,
     column: str = "score",
     benchmark_size: int | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Judge a verifier by RM@k, AUC and ECE. Further files are compared with the first.
 
@@ -116,7 +127,8 @@ def evaluate(
         report: Also write one self-contained HTML page.
         column: The column of scores, such as raw_score.
         benchmark_size: Also give rates over this many tasks, with the unjudged ones as failures.
+        overwrite: Replace another report that swerm wrote at --report.
     """
     from swerm.pipeline.evaluate import evaluate
 
-    evaluate([scores, *more_scores], column, benchmark_size, report, json)
+    evaluate([scores, *more_scores], column, benchmark_size, report, json, overwrite=overwrite)

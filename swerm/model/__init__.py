@@ -1,14 +1,18 @@
 """Loading a model, and the one forward pass. This module holds what a saved model records, and needs no torch."""
 
 import json
+import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
+
+import msgspec
 
 from swerm.errors import UserError
 from swerm.hub import local_folder
 
 FORMAT = 1
 META_FILE = "swerm.json"
+UNCALIBRATED = (1.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -17,27 +21,38 @@ class ModelInfo:
     label_ids: tuple[int, int]
     """The tokens of YES and NO."""
     window: int
-    calibration: tuple[float, float] = (1.0, 0.0)
+    calibration: tuple[float, float] = UNCALIBRATED
     """The slope and offset that are applied to the difference of the two logits."""
     training: str = ""
     """A hash of the data and settings."""
     trained_on: tuple[str, ...] = ()
-    """Lower-case task ids."""
+    """Lower-case task ids, with those of the model that it was trained from."""
     format: int = FORMAT
     chat_format: int = 1
     """How the chat template was applied. A model that does not say was trained in the first format."""
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.calibration != UNCALIBRATED
 
     def encode(self) -> str:
         return json.dumps(asdict(self), indent=1)
 
 
 def read_info(folder: Path) -> ModelInfo | None:
-    if not (folder / META_FILE).exists():
+    path = folder / META_FILE
+    if not path.exists():
         return None
-    values = json.loads((folder / META_FILE).read_bytes())
-    if values["format"] > FORMAT:
-        raise UserError(f"{folder} has a newer format than this swerm reads. Upgrade swerm.")
-    return ModelInfo(**values | {name: tuple(value) for name, value in values.items() if isinstance(value, list)})
+    try:
+        values = json.loads(path.read_bytes())
+        if values["format"] > FORMAT:
+            raise UserError(f"{folder} has a newer format than this swerm reads. Upgrade swerm.")
+        info = msgspec.convert(values, ModelInfo)
+        if not all(map(math.isfinite, info.calibration)):
+            raise ValueError("its calibration is not a number")
+    except (ValueError, LookupError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it from a backup.") from None
+    return info
 
 
 def native_window(folder: Path) -> int | None:

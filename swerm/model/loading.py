@@ -7,6 +7,7 @@ import torch
 import transformers
 
 from swerm.errors import UserError
+from swerm.model.files import base_of
 from swerm.model.forward import answer_only
 
 LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj"]
@@ -23,6 +24,20 @@ def load_model(location: str | Path, dtype: torch.dtype | str, **options: Any) -
     except (OSError, ValueError) as error:
         raise UserError(f"{location} does not load as a causal language model: {str(error).splitlines()[0]}") from None
     return answer_only(model)
+
+
+def load_for_training(location: str, dtype: torch.dtype, lora_rank: int | None) -> Any:
+    """Adapters at `location` are trained further or, with no `lora_rank`, merged into the model that is trained."""
+    import peft
+
+    base = base_of(location)
+    if base is None:
+        model = load_model(location, dtype)
+        return with_lora(model, lora_rank) if lora_rank else model
+    if lora_rank:
+        return peft.PeftModel.from_pretrained(load_model(base, dtype), location, is_trainable=True)
+    adapted = peft.PeftModel.from_pretrained(load_model(base, torch.float32), location)
+    return adapted.merge_and_unload().requires_grad_()
 
 
 def with_lora(model: Any, rank: int) -> Any:

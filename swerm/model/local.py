@@ -21,6 +21,9 @@ class LocalScorer:
         chunk_long_rows(self._model.eval())
         self._label_ids, self._lock = label_ids, threading.Lock()
 
+    def identity(self) -> str:
+        return "local"
+
     def margin(self, ids: Sequence[int]) -> float:
         with self._lock:
             return margin(self._model, ids, self._label_ids)

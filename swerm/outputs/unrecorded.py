@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from swerm.outputs.record import Content, Work
+from swerm.records import fingerprint
 
 MODEL_FILES = (
     *("swerm.json", "config.json", "generation_config.json", "metrics.jsonl", "evaluation/scores.jsonl"),
@@ -96,25 +97,26 @@ def ablations(folder: Path) -> Work | None:
 def study_table(path: Path) -> Work | None:
     """The table stands beside the manifests of its arms."""
     with path.open("rb") as file:
-        has_our_header = file.readline().lower().startswith(b"arm,")
+        has_our_header = file.readline().startswith(b"Study,Arm,Rows,AUC,ECE,")
     return _work_of(path.parent, [path]) if has_our_header and ablations(path.parent) else None
 
 
 def scores(path: Path) -> Work | None:
-    rows = _lines(path, "trajectory_id", "verifier", "score")
-    return _work_of(path.parent, [path]) if rows else None
+    rows = _lines(path, "trajectory_id", "verifier", "score", "num_tokens", "shortened", "trained_on", "patch")
+    verifiers = {str(row["verifier"]) for row in rows}
+    return _work_of(path.parent, [path], verifiers.pop()) if len(verifiers) == 1 else None
 
 
 def predictions(path: Path) -> Work | None:
     names = {str(row["model_name_or_path"]) for row in _lines(path, "model_name_or_path", "model_patch")}
     is_ours = names and names <= {"swerm-score", "swerm-hybrid", "swerm-vote"}
-    return _work_of(path.parent, [path]) if is_ours else None
+    return _work_of(path.parent, [path], fingerprint(path.read_bytes())) if is_ours else None
 
 
 def report(path: Path) -> Work | None:
     page = path.read_bytes()
     is_ours = b'<figure><svg viewBox="0 0 320 252" role="img"' in page and b"RM@" in page
-    return _work_of(path.parent, [path]) if is_ours else None
+    return _work_of(path.parent, [path], fingerprint(page)) if is_ours else None
 
 
 def grades(folder: Path) -> Work | None:

@@ -4,12 +4,24 @@ import json
 from pathlib import Path
 
 from swerm.console import say, table, warn
-from swerm.files import write_whole
+from swerm.errors import UserError
+from swerm.outputs import Other, Output, kinds
+from swerm.records import fingerprint
 from swerm.scoring import evaluation, summary
 from swerm.scoring.tables import read_scores
 
 
-def evaluate(paths: list[Path], column: str, benchmark_size: int | None, report: Path | None, as_json: bool) -> None:
+def evaluate(
+    paths: list[Path],
+    column: str,
+    benchmark_size: int | None,
+    report: Path | None,
+    as_json: bool,
+    *,
+    overwrite: bool = False,
+) -> None:
+    if benchmark_size is not None and benchmark_size < 1:
+        raise UserError(f"--benchmark-size is a number of tasks, and cannot be {benchmark_size}.")
     results = {}
     for path in paths:
         rows, unjudged = read_scores(path, column.lower())
@@ -35,5 +47,9 @@ def evaluate(paths: list[Path], column: str, benchmark_size: int | None, report:
     if report:
         from swerm.scoring.report import render_report
 
-        write_whole(report, render_report(results))
+        page = render_report(results).encode()
+        other: Other = "replace" if overwrite else "refuse"
+        with Output(report, kinds.REPORT, fingerprint(page), inputs=paths, other=other) as output:
+            output.staging.write_bytes(page)
+            output.commit()
         warn(f"Wrote {report}.")

@@ -6,13 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+import polars as pl
+
 from swerm.console import Progress, say, warn
 from swerm.errors import UserError
-from swerm.files import write_jsonl
 from swerm.labelers.checks import passes
 from swerm.masking import MASK
+from swerm.outputs import Other, Output, kinds
 from swerm.parallel import let_ctrl_c_interrupt
 from swerm.recipe import Labelling, Sandboxes
+from swerm.records import fingerprint
 from swerm.sandboxes import open_engine
 from swerm.scoring.reranking import Candidate, choose, top_half
 from swerm.scoring.tables import read_scores
@@ -51,6 +55,36 @@ def _tested(candidates: Candidates, tasks: str, command: str, sandbox: Sandboxes
     }
 
 
+def _candidates(rows: pl.DataFrame) -> tuple[Candidates, list[str]]:
+    """Each task's patches that can be submitted, and the tasks that masks have left with none."""
+    if unknown := rows["patch"].null_count():
+        warn(f"{unknown:,} trajectories have no known patch, and cannot be chosen.")
+    everything: Candidates = defaultdict(list)
+    for name, patch, score in rows.drop_nulls("patch").select("instance_id", "patch", "score").rows():
+        everything[name].append(Candidate(patch, score))
+    candidates, lost = {}, []
+    for name, own in sorted(everything.items()):
+        edits = [candidate for candidate in own if candidate.patch.strip()]
+        # A mask makes a patch fail to apply, or write the mask into the code.
+        whole = [candidate for candidate in edits if MASK not in candidate.patch]
+        if len(whole) < len(edits):
+            outcome = "The best of the others is chosen" if whole else "It gets no prediction"
+            warn(f"{name}: {len(edits) - len(whole):,} of {len(edits):,} patches hold a masked secret. {outcome}.")
+        if whole or not edits:
+            candidates[name] = whole or own
+        else:
+            lost.append(name)
+    return candidates, lost
+
+
+def _predictions(candidates: Candidates, method: str) -> bytes:
+    lines = [
+        {"instance_id": name, "model_name_or_path": f"swerm-{method}", "model_patch": choose(own, method).patch}
+        for name, own in candidates.items()
+    ]
+    return msgspec.json.Encoder().encode_lines(lines)
+
+
 def rerank(
     scores: Path,
     out: Path,
@@ -59,26 +93,27 @@ def rerank(
     command: str | None,
     sandbox: Sandboxes,
     settings: Labelling,
-) -> None:
+    *,
+    overwrite: bool = False,
+) -> int:
+    """Returns the number of tasks whose only patches hold a masked secret."""
     if (tasks is None) != (command is None) or (method, command is None) in (("hybrid", True), ("score", False)):
         raise UserError("Give --tasks and --test-command together, with --method hybrid (which needs them) or vote.")
     rows, _ = read_scores(scores, labelled=False)
     if "patch" not in rows.columns:
         raise UserError(f"{scores} has no patches. Use the output of `swerm score`, on runs that record their patches.")
-    candidates: Candidates = defaultdict(list)
-    for name, patch, score in rows.drop_nulls("patch").select("instance_id", "patch", "score").rows():
-        candidates[name].append(Candidate(patch, score))
-    if unknown := rows["patch"].null_count():
-        warn(f"{unknown:,} trajectories have no known patch, and cannot be chosen.")
-    candidates = {name: [c for c in own if c.patch.strip()] or own for name, own in candidates.items()}
+    candidates, lost = _candidates(rows)
     if method == "hybrid":
         candidates = {name: top_half(own) for name, own in candidates.items()}
-    if tasks and command:
-        candidates = _tested(candidates, tasks, command, sandbox, settings)
-    chosen = {name: choose(own, method).patch for name, own in sorted(candidates.items())}
-    for name in (name for name, patch in chosen.items() if MASK in patch):
-        warn(f"The patch for {name} has a masked secret, and may not apply. Take it from the run's own files.")
-    write_jsonl(
-        out, [{"instance_id": n, "model_name_or_path": f"swerm-{method}", "model_patch": p} for n, p in chosen.items()]
-    )
-    say(f"Rerank: wrote the best patch for {len(chosen):,} tasks to {out}.")
+    # With no tests, the result itself is the key. Tests take long, so their output is claimed before they run.
+    key = fingerprint(candidates, method, tasks, command) if command else fingerprint(_predictions(candidates, method))
+    other: Other = "replace" if overwrite else "refuse"
+    with Output(out, kinds.PREDICTIONS, key, inputs=[scores, tasks], other=other) as output:
+        if tasks and command:
+            candidates = _tested(candidates, tasks, command, sandbox, settings)
+        output.staging.write_bytes(_predictions(candidates, method))
+        output.commit()
+    say(f"Rerank: wrote the best patch for {len(candidates):,} tasks to {out}.")
+    if lost:
+        warn(f"{len(lost):,} tasks have no prediction because of masks. Take their patches from the runs' own files.")
+    return len(lost)

@@ -2,94 +2,119 @@
 
 import tempfile
 from collections import Counter
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import msgspec
-import polars as pl
 
 from swerm import index
 from swerm.console import Progress, say, warn
 from swerm.errors import Outage, UserError
 from swerm.files import write_jsonl
+from swerm.outputs import Occupied, Other, Output, finished_work, kinds
 from swerm.parallel import ordered_map
 from swerm.pipeline.imports import import_runs
 from swerm.recipe import Import
 from swerm.records import Trajectory
 from swerm.scoring.held_out import headline
 from swerm.scoring.reward_model import RewardModel
+from swerm.scoring.score_file import Line, gives_the_same_scores, line_for, read_lines
 from swerm.store import MARKER, Store
 from swerm.tokens import Uncountable
 
-EXCERPT_CHARS = 1500
 FAILURES_BEFORE_STOP = 8
-Line = dict[str, Any]
 
 
-def _earlier(out: Path, model: RewardModel) -> dict[str, Line]:
-    try:  # What follows the last line end is half a line.
-        lines = (
-            [msgspec.json.decode(line, type=Line) for line in out.read_bytes().split(b"\n")[:-1]]
-            if out.exists()
-            else []
-        )
-    except msgspec.DecodeError:
-        lines = [{}]
-    if any(line.get("verifier") != model.fingerprint for line in lines):
-        raise UserError(f"{out} holds something other than this verifier's scores. Choose another --out.")
-    return {line["trajectory_id"]: line for line in lines}
+def score_paths(paths: list[str], model: RewardModel, out: Path, *, overwrite: bool = False) -> int:
+    """Returns the number of files and trajectories that failed."""
+    if len(paths) == 1 and ("://" in paths[0] or any(Path(paths[0], part, MARKER).exists() for part in (".", "pool"))):
+        return _score_store(Store(paths[0]), model, out, paths, overwrite)
+    with tempfile.TemporaryDirectory(prefix="swerm-") as store:
+        refused = import_runs(store, paths, Import(path=paths[0]))
+        return refused + _score_store(Store(store), model, out, paths, overwrite)
 
 
-def _score_store(store: Store, model: RewardModel, out: Path) -> int:
-    rows, lines = index.labelled(store), _earlier(out, model)
-    verdicts = dict(rows.select("id", "resolved").rows())
-    wanted = rows.filter(~pl.col("id").is_in(list(lines)))["digest"].to_list()
-
-    def score(trajectory: Trajectory) -> Line | str:
-        try:
-            scores = asdict(model.score_one(trajectory))
-        except (Outage, UserError, Uncountable) as error:
-            return str(error)
-        origin = {name: getattr(trajectory, name) for name in ("instance_id", "policy", "source", "finished", "patch")}
-        excerpt = "\n".join(message.content[-EXCERPT_CHARS:] for message in trajectory.messages[-3:])[-EXCERPT_CHARS:]
-        return {"trajectory_id": trajectory.id, **scores, **origin, "excerpt": excerpt, "verifier": model.fingerprint}
-
-    errors: Counter[str] = Counter()
-    progress, in_a_row = Progress("Scoring", len(wanted)), 0
-    write_jsonl(out, list(lines.values()))
-    with out.open("ab", buffering=0) as file:
-        for line in ordered_map(score, store.find(Trajectory, "digest", wanted), model.concurrency):
-            progress.advance()
-            if isinstance(line, dict):
-                lines[line["trajectory_id"]], in_a_row = line, 0
-                file.write(msgspec.json.encode(line) + b"\n")
-                continue
-            errors[line] += 1
-            if (in_a_row := in_a_row + 1) == FAILURES_BEFORE_STOP:
-                raise UserError(f"Scoring stopped after {in_a_row} failures in a row; run it again to resume. {line}")
-    scored: list[Line] = [
-        line | {"resolved": verdicts.get(key, line.get("resolved"))} for key, line in sorted(lines.items())
-    ]
-    write_jsonl(out, scored)
+def _score_store(store: Store, model: RewardModel, out: Path, inputs: list[str], overwrite: bool) -> int:
+    rows = index.labelled(store)
+    verdicts: dict[str, bool | None] = dict(rows.select("id", "resolved").rows())
+    may_replace = overwrite or _is_older_file_of_this_verifier(out, model, store)
+    other: Other = "replace" if may_replace else "refuse"
+    with Output(out, kinds.SCORES, model.fingerprint, inputs=inputs, other=other) as output:
+        earlier = {} if overwrite else read_lines(out)
+        _refuse_other_trajectories(earlier, store, out)
+        lines = {name: line for name, line in earlier.items() if name in verdicts}
+        path = output.grow()
+        write_jsonl(path, [line | {"verifier": model.fingerprint} for line in lines.values()])
+        new, errors = _score_missing(store, rows["digest"].to_list(), model, lines, path)
+        scored = [line | {"resolved": verdicts[name]} for name, line in sorted(lines.items())]
+        write_jsonl(path, scored)
+        output.commit()
     for cause, count in errors.most_common(10):
         warn(f"  {count:,} not scored: {cause}")
-    shortened, seen = (sum(line[name] for line in scored) for name in ("shortened", "trained_on"))
-    say(
-        f"Score: {len(scored):,} in {out}, {len(wanted) - errors.total():,} new; "
-        f"{shortened:,} shortened; {seen:,} of tasks that the model was trained on."
-    )
-    if judged := [line for line in scored if line["resolved"] is not None]:
-        say(
-            ", ".join(f"{name} {value:.3f}" for name, value in headline(judged).items())
-            + f". More: swerm evaluate {out}"
-        )
+    _summarise(scored, new, model, out)
     return errors.total()
 
 
-def score_paths(paths: list[str], model: RewardModel, out: Path) -> int:
-    """Returns the number of files and trajectories that failed."""
-    if len(paths) == 1 and ("://" in paths[0] or any(Path(paths[0], part, MARKER).exists() for part in (".", "pool"))):
-        return _score_store(Store(paths[0]), model, out)
-    with tempfile.TemporaryDirectory(prefix="swerm-") as store:
-        return import_runs(store, paths, Import(path=paths[0])) + _score_store(Store(store), model, out)
+def _is_older_file_of_this_verifier(out: Path, model: RewardModel, store: Store) -> bool:
+    found = finished_work(out, kinds.SCORES)
+    return found is not None and found.key != model.fingerprint and gives_the_same_scores(model, read_lines(out), store)
+
+
+def _refuse_other_trajectories(earlier: dict[str, Line], store: Store, out: Path) -> None:
+    """Inputs may grow, and a store may retire a trajectory. Scores of anything else are another run's work."""
+    strangers = earlier.keys() - set(store.columns(Trajectory, "id")["id"])
+    if strangers:
+        raise Occupied(
+            "other work",
+            f"{out} holds the scores of {len(strangers):,} trajectories that are not among these. "
+            "Name their runs too, choose another --out, or give --overwrite to drop those scores.",
+        )
+
+
+def _score_missing(
+    store: Store, digests: list[str], model: RewardModel, lines: dict[str, Line], path: Path
+) -> tuple[int, Counter[str]]:
+    """Brings `lines` up to date, and appends new ones to the file. Returns their number, and the failures by cause."""
+
+    def attempt(trajectory: Trajectory) -> tuple[Line, bool] | str:
+        earlier = lines.pop(trajectory.id, None)  # A line whose trajectory has changed must not outlive a failure.
+        try:
+            return line_for(trajectory, model, earlier)
+        except (Outage, UserError, Uncountable) as error:
+            return str(error)
+
+    errors: Counter[str] = Counter()
+    progress = Progress("Scoring", len(digests))
+    new = failures_in_a_row = 0
+    with path.open("ab", buffering=0) as file:
+        for result in ordered_map(attempt, store.find(Trajectory, "digest", digests), model.concurrency):
+            progress.advance()
+            if isinstance(result, str):
+                errors[result] += 1
+                failures_in_a_row += 1
+                if failures_in_a_row == FAILURES_BEFORE_STOP:
+                    raise UserError(
+                        f"Scoring stopped after {failures_in_a_row} failures in a row; run it again to resume. {result}"
+                    )
+                continue
+            line, is_new = result
+            lines[line["trajectory_id"]] = line
+            failures_in_a_row = 0
+            if is_new:
+                file.write(msgspec.json.encode(line) + b"\n")
+                new += 1
+    return new, errors
+
+
+def _summarise(scored: list[Line], new: int, model: RewardModel, out: Path) -> None:
+    shortened = sum(line["shortened"] for line in scored)
+    seen = sum(line["trained_on"] for line in scored)
+    say(
+        f"Score: {len(scored):,} in {out}, {new:,} new; "
+        f"{shortened:,} shortened; {seen:,} of tasks that the model was trained on."
+    )
+    if not model.info.is_calibrated:
+        say("The model is not calibrated, so `score` is the raw score.")
+    judged = [line for line in scored if line["resolved"] is not None]
+    if judged:
+        figures = ", ".join(f"{name} {value:.3f}" for name, value in headline(judged).items())
+        say(f"{figures}. More: swerm evaluate {out}")

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import polars as pl
@@ -9,14 +11,15 @@ import polars as pl
 from swerm import prompt
 from swerm.console import say, table
 from swerm.errors import UserError, require_extra
-from swerm.files import write_whole
+from swerm.hub import local_folder
 from swerm.manifest import Manifest, load_manifest
 from swerm.model import META_FILE, ModelInfo, read_info
 from swerm.model import window_of as window_of
+from swerm.model.files import adapter_config, base_of
+from swerm.outputs import Other, Output, kinds
 from swerm.parallel import cores
 from swerm.pipeline.build import export
 from swerm.recipe import Ablate, Recipe, Train
-from swerm.records import fingerprint
 from swerm.scoring.evaluation import brief
 from swerm.scoring.held_out import SCORES_FILE
 from swerm.scoring.study import study_rows
@@ -24,75 +27,108 @@ from swerm.scoring.tables import read_scores
 from swerm.store import Store
 from swerm.tokens import Tokenizer
 from swerm.trainer.data import Dataset
-
-_OPERATIONAL = {"out", "shard", "context_parallel", "recompute", "save_every", "eval_every", "eval_rows", "trackers"}
-
-
-def _identity(settings: Train, manifest: Manifest, seed: int) -> str:
-    """A hash of what decides the trained weights."""
-    rows = (manifest.counter, manifest.max_tokens, manifest.splits)
-    return fingerprint(*rows, sorted(settings.model_dump(exclude=_OPERATIONAL).items()), seed)
+from swerm.trainer.identity import checkpoint_folder, training_key
 
 
-def _is_trained(settings: Train, manifest: Manifest, seed: int) -> bool:
-    info = read_info(Path(settings.out))
-    return info is not None and info.training == _identity(settings, manifest, seed)
+def train(settings: Train, location: str, seed: int, other: Other = "refuse") -> None:
+    """`other` says what becomes of another trained model at `settings.out`."""
+    data = Dataset(location)
+    _train(settings, data.manifest, lambda _: data, seed, other, [location, data.folder])
 
 
-def train(settings: Train, location: str, seed: int) -> None:
-    data, out = Dataset(location), Path(settings.out)
-    if _is_trained(settings, data.manifest, seed):
-        say(f"Train: nothing to do; {out} was trained on this data with these settings.")
-    else:
-        require_extra("train", "Training")
-        if (
-            out.exists()
-            and any(out.iterdir())
-            and not any((out / name).exists() for name in (META_FILE, "checkpoints"))
-        ):
-            raise UserError(f"{out} holds files that swerm did not write. Move them, or choose another --out.")
-        tokenizer, identity = data.tokenizer_of(settings.model), _identity(settings, data.manifest, seed)
-        window = data.window_for(settings.model)
-        info = ModelInfo(
-            prompt.VERSION, tokenizer.label_ids, window, training=identity, chat_format=tokenizer.chat_format
+def _train(
+    settings: Train,
+    manifest: Manifest,
+    open_data: Callable[[Path], Dataset],
+    seed: int,
+    other: Other,
+    inputs: Iterable[str | Path],
+) -> None:
+    """`open_data` is given a folder that lasts as long as the training does."""
+    key = training_key(settings, manifest, seed, overwrite=other == "replace")
+    inputs = [*inputs, settings.model, *filter(None, [base_of(settings.model)])]
+    output = Output(settings.out, kinds.MODEL, key, inputs=inputs, other=other)
+    # The processes of one job are one writer. The first holds the lock, and the others wait for it before they write.
+    is_first_process = os.environ.get("RANK", "0") == "0"
+    if not is_first_process:
+        output.check()
+    with output if is_first_process else nullcontext():
+        if output.finished:
+            say(f"Train: nothing to do; {settings.out} was trained from this model and data, with these settings.")
+        else:
+            require_extra("train", "Training")
+            checkpoints = checkpoint_folder(settings, key)
+            _run(settings, open_data(checkpoints / "dataset"), seed, output, checkpoints)
+            if is_first_process:
+                shutil.rmtree(checkpoints)
+                with suppress(OSError):  # It holds the checkpoints of another training.
+                    checkpoints.parent.rmdir()
+    if is_first_process:
+        _summarise(Path(settings.out, SCORES_FILE))
+
+
+def _run(settings: Train, data: Dataset, seed: int, output: Output, checkpoints: Path) -> None:
+    tokenizer = data.tokenizer_of(settings.model)
+    base_info = read_info(local_folder(settings.model, [META_FILE, "config.json"]))
+    info = ModelInfo(
+        prompt.VERSION,
+        tokenizer.label_ids,
+        data.window_for(settings.model),
+        training=output.key,
+        trained_on=base_info.trained_on if base_info else (),
+        chat_format=tokenizer.chat_format,
+    )
+    adapters = adapter_config(settings.model)
+    if adapters and settings.lora_rank not in (None, adapters.get("r")):
+        raise UserError(
+            f"{settings.model} holds LoRA adapters of rank {adapters.get('r')}. "
+            "Give that rank to train them further, or none to train the whole model."
         )
-        (checkpoints := out / "checkpoints" / identity).mkdir(parents=True, exist_ok=True)
-        from swerm.trainer.loop import Run
+    from swerm.trainer.loop import Run
 
-        run = Run(settings, data, tokenizer, seed)
-        run.train(checkpoints)
-        run.finish(info, checkpoints)
-    if os.environ.get("RANK", "0") == "0":
-        figures = brief(read_scores(out / SCORES_FILE)[0])
-        area = "undefined (one label only)" if figures["auc"] is None else f"{figures['auc']:.3f}"
-        say(
-            f"Held out, {figures['rows']:,} rows: RM@{figures['k']} {figures['rm']:.3f}, AUC {area}, "
-            f"ECE {figures['ece']:.3f}.\nFor intervals and more: swerm evaluate {out / SCORES_FILE}"
-        )
+    run = Run(settings, data, tokenizer, seed, output, checkpoints)
+    run.train()
+    run.finish(info)
 
 
-def _arm_settings(settings: Train, plan: Ablate, manifest: Manifest) -> Train:
-    return settings.model_copy(update={"out": str(Path(plan.out, manifest.name, "model"))})
+def _summarise(scores: Path) -> None:
+    if not scores.exists():
+        say("There are no held-out scores.")
+        return
+    figures = brief(read_scores(scores)[0])
+    area = "undefined (one label only)" if figures["auc"] is None else f"{figures['auc']:.3f}"
+    say(
+        f"Held out, {figures['rows']:,} rows: RM@{figures['k']} {figures['rm']:.3f}, AUC {area}, "
+        f"ECE {figures['ece']:.3f}.\nFor intervals and more: swerm evaluate {scores}"
+    )
+
+
+def _arm_folder(plan: Ablate, manifest: Manifest) -> Path:
+    return Path(plan.out, manifest.name, "model")
 
 
 def train_arm(recipe: Recipe, settings: Train, plan: Ablate, arm: Path) -> None:
     """An arm's shards exist only while it trains."""
     manifest = load_manifest(arm)
-    settings, shards = _arm_settings(settings, plan, manifest), Path(plan.out, manifest.name, "dataset")
-    if _is_trained(settings, manifest, recipe.seed):
-        say(f"Train: nothing to do for {manifest.name}.")
-        return
-    export(manifest, Store(recipe.store), Tokenizer.as_counted(recipe.tokenizer, manifest.counter), shards, cores())
-    train(settings, str(shards / manifest.name), recipe.seed)
-    shutil.rmtree(shards)
+
+    def write_shards(folder: Path) -> Dataset:
+        tokenizer = Tokenizer.as_counted(recipe.tokenizer, manifest.counter)
+        export(manifest, Store(recipe.store), tokenizer, folder, cores())
+        return Dataset(str(folder / manifest.name))
+
+    settings = settings.model_copy(update={"out": str(_arm_folder(plan, manifest))})
+    _train(settings, manifest, write_shards, recipe.seed, "set aside", [arm, recipe.store])
 
 
 def study_table(settings: Train, plan: Ablate, manifests: list[Path]) -> list[dict[str, str]]:
+    """The table is worked out from the arms' models, which are kept. So it replaces an earlier one unasked."""
     arms = {}
     for manifest in map(load_manifest, manifests):
-        rows = pl.read_ndjson(Path(_arm_settings(settings, plan, manifest).out, SCORES_FILE), infer_schema_length=None)
+        rows = pl.read_ndjson(_arm_folder(plan, manifest) / SCORES_FILE, infer_schema_length=None)
         arms[manifest.name] = len(manifest.splits["train"]), rows
     lines = study_rows(arms, plan.on_policy, plan.windows)
     table(list(lines[0]), (list(line.values()) for line in lines))
-    write_whole(Path(plan.out, "table.csv"), pl.DataFrame(lines).write_csv())
+    with Output(Path(plan.out, "table.csv"), kinds.STUDY_TABLE, other="replace") as output:
+        pl.DataFrame(lines).write_csv(output.staging)
+        output.commit()
     return lines

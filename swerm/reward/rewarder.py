@@ -10,7 +10,9 @@ from swerm.errors import Outage, UserError
 from swerm.labelers.grader import Grader
 from swerm.recipe import Labelling, Sandboxes, with_flags
 from swerm.reward import hybrid_reward
+from swerm.reward.rollouts import check_names
 from swerm.sandboxes import open_engine
+from swerm.scoring.attempts import known, truth
 from swerm.scoring.reward_model import RewardModel
 from swerm.sources import load_tasks
 from swerm.store import Store
@@ -44,23 +46,27 @@ class Rewarder:
             resources.enter_context(self._grader.store.kept_compact())
 
     def _resolved(self, rollout: Mapping[str, Any]) -> bool:
-        if rollout.get("resolved") is not None:
-            return bool(rollout["resolved"])
+        resolved = truth(rollout.get("resolved"), "resolved")
+        if resolved is not None:
+            return resolved
         if not self._tasks and "resolved" in rollout:
             raise Outage("the rollout's tests gave no verdict")
-        if rollout.get("instance_id") not in self._tasks or rollout.get("patch") is None:
+        name, patch = known(rollout.get("instance_id")), known(rollout.get("patch"))
+        if name not in self._tasks or not isinstance(patch, str):
             raise UserError("A rollout needs `resolved`, or else a `patch` and the `instance_id` of one of `tasks`.")
-        verdict = self._grader.grade(self._tasks[rollout["instance_id"]], rollout["patch"])
+        verdict = self._grader.grade(self._tasks[name], patch)
         if verdict.state == "error":
             raise Outage(verdict.reason)
         return verdict.state == "resolved"
 
     def __call__(self, rollout: Mapping[str, Any]) -> dict[str, float]:
         """`rollout` has chat `messages`, `patch`, `finished`, and `resolved` or `instance_id`. Raises Outage."""
+        check_names(rollout)
         parts = {} if self.mode == "model" else {"acc": float(self._resolved(rollout))}
         if self._model is None:
             return {"score": parts["acc"]} | parts
-        reward = parts["model_score"] = self._model.score_one(rollout).score
+        attempt = {name: rollout.get(name) for name in ("messages", "patch", "instance_id")}
+        reward = parts["model_score"] = self._model.score_one(attempt).score
         if self.mode == "hybrid":
-            reward = hybrid_reward(reward, resolved=bool(parts["acc"]), finished=bool(rollout.get("finished", True)))
+            reward = hybrid_reward(reward, resolved=bool(parts["acc"]), finished=rollout.get("finished"))
         return {"score": reward} | parts

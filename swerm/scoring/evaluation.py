@@ -9,7 +9,7 @@ import polars as pl
 from swerm.errors import UserError
 from swerm.scoring.bootstrap import Resampling, interval
 from swerm.scoring.metrics import BINS, Array, auc, best_of_k, bins_of, ece, values_of_k
-from swerm.scoring.shortcuts import shortcut_scores
+from swerm.scoring.shortcuts import full_lengths, shortcut_scores
 
 LENGTHS = [4096, 8192, 16_384, 32_768, 65_536, 131_072]
 MAX_SLICES = 50
@@ -53,9 +53,10 @@ def _slices(rows: pl.DataFrame) -> dict[str, dict[str, Any]]:
     for column in {"policy", "source"} & set(rows.columns):
         parts = sorted(rows.partition_by(column, as_dict=True).items(), key=lambda item: (-len(item[1]), item[0]))
         slices[f"by_{column}"] = {name: brief(part) for (name,), part in parts[:MAX_SLICES]}
-    if "num_tokens" in rows.columns and not rows["num_tokens"].has_nulls():
+    lengths = full_lengths(rows)
+    if lengths is not None:
         names = [f"up to {limit // 1024}k" for limit in LENGTHS] + ["longer"]
-        places = np.searchsorted(LENGTHS, rows["num_tokens"].to_numpy())
+        places = np.searchsorted(LENGTHS, lengths)
         slices["by_length"] = {names[at]: brief(rows.filter(places == at)) for at in np.unique(places)}
     return dict(sorted(slices.items()))
 
@@ -127,6 +128,8 @@ def evaluate(rows: pl.DataFrame, benchmark_size: int | None = None) -> Evaluatio
         "shortcuts": shortcuts,
         "warnings": _warnings(own, shortcuts),
     }
+    if "num_tokens" in rows.columns and "length" not in shortcuts:
+        figures["warnings"].append("Length is not judged: some rows do not give their length before shortening.")
     policies = rows["policy"].n_unique() if "policy" in rows.columns else 1
     if policies > 1:
         pooled = values_of_k(_most(tasks))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from swerm.model import UNCALIBRATED
 from swerm.records import fingerprint
 from swerm.scoring.evaluation import brief
 from swerm.scoring.metrics import Array, sigmoid
@@ -39,18 +40,25 @@ def with_scores(rows: Rows, calibration: tuple[float, float]) -> Rows:
 def calibrate(validation: Rows, test: Rows) -> tuple[tuple[float, float], Rows]:
     """The calibration, and the scored rows to report: the test split, or else every other task of validation.
 
-    A held-out split that is too small to give both labels to both halves is all reported, uncalibrated.
+    Held-out rows that are too few to give both labels to both parts are all reported, with `UNCALIBRATED`.
     """
-    fitted, reported = validation, test
-    if not test:
+    if test:
+        fitted, reported = validation, test
+        can_calibrate = _has_both_labels(fitted)
+    else:
         half = set(sorted({row["instance_id"] for row in validation}, key=fingerprint)[::2])
-        fitted, reported = (
-            [row for row in validation if (row["instance_id"] in half) == side] for side in (True, False)
-        )
-    if any(len({row["resolved"] for row in rows}) < 2 for rows in (fitted, *([] if test else [reported]))):
-        return (1.0, 0.0), with_scores(test or validation, (1.0, 0.0))
-    calibration = fit_calibration(*(np.array([row[name] for row in fitted]) for name in ("margin", "resolved")))
+        fitted = [row for row in validation if row["instance_id"] in half]
+        reported = [row for row in validation if row["instance_id"] not in half]
+        can_calibrate = _has_both_labels(fitted) and _has_both_labels(reported)
+    if not can_calibrate:
+        return UNCALIBRATED, with_scores(test or validation, UNCALIBRATED)
+    margins = np.array([row["margin"] for row in fitted])
+    calibration = fit_calibration(margins, np.array([row["resolved"] for row in fitted]))
     return calibration, with_scores(reported, calibration)
+
+
+def _has_both_labels(rows: Rows) -> bool:
+    return len({row["resolved"] for row in rows}) == 2
 
 
 def sample_of_tasks(tasks: list[str], rows: int) -> set[str]:
@@ -64,6 +72,8 @@ def sample_of_tasks(tasks: list[str], rows: int) -> set[str]:
 
 
 def headline(rows: Rows) -> dict[str, float]:
+    if not rows:
+        return {}
     figures = brief(pl.DataFrame(rows, infer_schema_length=None))
     named = {f"rm_at_{figures['k']}": figures["rm"], "auc": figures["auc"], "ece": figures["ece"]}
     return {name: value for name, value in named.items() if value is not None}

@@ -2,36 +2,37 @@
 
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from swerm import prompt
 from swerm.errors import Outage, UserError, require_extra
 from swerm.hub import local_folder
-from swerm.messages import conversation, from_items
 from swerm.model import META_FILE, ModelInfo, native_window, read_info
+from swerm.model.files import weights_fingerprint
 from swerm.parallel import ordered_map
 from swerm.records import Trajectory, fingerprint
+from swerm.scoring.attempts import Attempt, to_trajectory
 from swerm.scoring.held_out import scores_of
 from swerm.scoring.templates import PromptTemplate
 from swerm.tokens import CHAT_FORMAT, Tokenizer
-
-Attempt = Trajectory | Mapping[str, Any]
-"""A record, or a mapping with chat `messages` and, where known, `patch` and `instance_id`."""
 
 
 class Scorer(Protocol):
     def margin(self, ids: Sequence[int]) -> float:
         """The logit of YES less that of NO, after these tokens."""
 
+    def identity(self) -> str:
+        """Where the model runs."""
+
 
 @dataclass(frozen=True)
 class Score:
     score: float
-    """Calibrated on held-out rows at their natural rate."""
+    """Calibrated on held-out rows at their natural rate, if `calibrated`. Otherwise it is `raw_score`."""
     raw_score: float
     """The paper's: exp(YES) / (exp(YES) + exp(NO))."""
     margin: float
@@ -39,6 +40,9 @@ class Score:
     shortened: bool
     trained_on: bool
     """Whether the model was trained on this task, which makes its score no fair test."""
+    full_tokens: int
+    """The length before any shortening."""
+    calibrated: bool
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,9 @@ class RewardModel:
         concurrency: int = 16,
     ) -> "RewardModel":
         """A trained reward model or any instruction model, run here or by the vLLM or SGLang server at `endpoint`."""
+        for name, number in (("max_tokens", max_tokens), ("concurrency", concurrency)):
+            if number is not None and number < 1:
+                raise UserError(f"{name} must be 1 or more, not {number}.")
         location = str(folder_or_hub_id)
         folder = local_folder(location, [META_FILE, "config.json"])
         saved = read_info(folder)
@@ -77,6 +84,8 @@ class RewardModel:
         if endpoint:
             from swerm.scoring.remote import SERVERS
 
+            if server not in SERVERS:
+                raise UserError(f"The server is {' or '.join(SERVERS)}, not {server!r}.")
             scorer = SERVERS[server](endpoint, info.label_ids, concurrency)
             window = min(info.window, (native_window(folder) or sys.maxsize) - scorer.reserved)
             return cls(tokenizer, replace(info, window=window), scorer, concurrency, own_prompt)
@@ -87,9 +96,10 @@ class RewardModel:
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint(
-            self.tokenizer.name, self.tokenizer.fingerprint, self.info, self.template and self.template.source
-        )
+        """A hash of all that a score depends on but the trajectory. It reads the weights, and asks the server."""
+        weights = weights_fingerprint(self.tokenizer.name)
+        template = self.template and self.template.source
+        return fingerprint(weights, self.scorer.identity(), self.tokenizer.fingerprint, self.info.encode(), template)
 
     @cached_property
     def _trained_on(self) -> frozenset[str]:
@@ -97,19 +107,33 @@ class RewardModel:
 
     def score_one(self, attempt: Attempt) -> Score:
         """Raises where there is no true score; it never gives a default."""
-        if not isinstance(attempt, Trajectory):
-            fields = {name: attempt.get(name) for name in ("patch", "instance_id")}
-            attempt = conversation(from_items(attempt["messages"]), **fields)
-        if self.template:
-            ids, shortened = self.template.fit(attempt, self.info.window)
-        else:
-            chat, _, shortened = self.tokenizer.fit(attempt, self.info.window)
-            ids = self.tokenizer.ids(chat)
+        trajectory = to_trajectory(attempt)
+        ids, full_tokens = self._fit(trajectory)
         margin = self.scorer.margin(ids)
         if not math.isfinite(margin):
             raise Outage("model: its logits are not finite")
-        scores, seen = scores_of(margin, self.info.calibration), attempt.instance_id.lower() in self._trained_on
-        return Score(scores["score"], scores["raw_score"], margin, len(ids) + 1, shortened, seen)
+        scores = scores_of(margin, self.info.calibration)
+        return Score(
+            score=scores["score"],
+            raw_score=scores["raw_score"],
+            margin=margin,
+            num_tokens=len(ids) + 1,
+            shortened=full_tokens > self.info.window,
+            trained_on=trajectory.instance_id.lower() in self._trained_on,
+            full_tokens=full_tokens,
+            calibrated=self.info.is_calibrated,
+        )
+
+    def _fit(self, trajectory: Trajectory) -> tuple[Sequence[int], int]:
+        """The prompt's tokens within the window, and the row's length before shortening."""
+        if self.template:
+            return self.template.fit(trajectory, self.info.window)
+        ids = self.tokenizer.ids(self.tokenizer.renderer.render(trajectory))
+        full_tokens = len(ids) + 1
+        if full_tokens > self.info.window:
+            chat, _, _ = self.tokenizer.fit(trajectory, self.info.window, full_tokens)
+            ids = self.tokenizer.ids(chat)
+        return ids, full_tokens
 
     def score(self, trajectories: Iterable[Attempt]) -> list[Score]:
         """In the order given."""

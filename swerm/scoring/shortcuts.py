@@ -5,13 +5,26 @@ import polars as pl
 from swerm.scoring.metrics import Array, auc
 
 
+def full_lengths(rows: pl.DataFrame) -> Array | None:
+    """Each row's tokens before any shortening, or None unless all are known. A shortened length tells of the window."""
+    lengths = pl.lit(None, pl.Float64)
+    if "num_tokens" in rows.columns:
+        was_shortened = pl.col("shortened") if "shortened" in rows.columns else pl.lit(False)
+        lengths = pl.when(~was_shortened).then("num_tokens")
+    if "full_tokens" in rows.columns:
+        lengths = pl.coalesce("full_tokens", lengths)
+    found = rows.select(lengths.cast(pl.Float64).fill_nan(None)).to_series()
+    return None if found.has_nulls() else found.to_numpy()
+
+
 def shortcut_scores(rows: pl.DataFrame) -> dict[str, Array]:
     """Fitted on these same rows, which flatters them a little."""
     scores = {}
     if "policy" in rows.columns and rows["policy"].n_unique() > 1:
         scores["policy"] = rows.select(pl.col("resolved").mean().over("policy")).to_series().to_numpy()
-    if "num_tokens" in rows.columns and not rows["num_tokens"].has_nulls():
-        scores["length"] = -rows["num_tokens"].to_numpy().astype(float)
+    lengths = full_lengths(rows)
+    if lengths is not None:
+        scores["length"] = -lengths
     return scores
 
 

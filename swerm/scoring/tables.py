@@ -84,6 +84,11 @@ def _number(name: str) -> pl.Expr:
 
 def read_scores(path: Path, column: str = "score", *, labelled: bool = True) -> tuple[pl.DataFrame, int]:
     """The rows, and the number that were left out for having no verdict. `labelled=False` does not read verdicts."""
+    if path.is_dir():
+        raise UserError(
+            f"{path} is a folder, not a table of scores. For a store or a run, make one first: "
+            f"swerm score {path} --model MODEL --out scores.jsonl. A trained model has one in evaluation/scores.jsonl."
+        )
     try:
         table = _read(path)
     except FileNotFoundError:
@@ -124,8 +129,8 @@ def read_scores(path: Path, column: str = "score", *, labelled: bool = True) -> 
     columns = {name: pl.col(name) if name == "patch" else _text(name) for name in TEXT if name in table.columns}
     if labelled:
         columns["resolved"] = _text("resolved").str.to_lowercase().replace_strict(_TRUTH)
-    if "num_tokens" in table.columns:
-        columns["num_tokens"] = (
-            _text("num_tokens").str.replace_all(r"[,.\s'](\d{3})", "$1").cast(pl.Float64, strict=False)
-        )
+    for name in (name for name in ("num_tokens", "full_tokens") if name in table.columns):
+        columns[name] = _text(name).str.replace_all(r"[,.\s'](\d{3})", "$1").cast(pl.Float64, strict=False)
+    if "shortened" in table.columns:
+        columns["shortened"] = _text("shortened").str.to_lowercase().replace_strict(_TRUTH, default=False)
     return table.select(score=_number(column), **columns), rows - len(table)

@@ -45,14 +45,16 @@ class PromptTemplate:
         chat.append({"role": "user", "content": str(module).strip()})
         return self._tokenizer.text(chat) + str(getattr(module, "answer_prefix", ""))
 
-    def fit(self, trajectory: Trajectory, limit: int) -> tuple[Sequence[int], bool]:
-        """Leaves out middle steps until the prompt fits."""
+    def fit(self, trajectory: Trajectory, limit: int) -> tuple[Sequence[int], int]:
+        """Leaves out middle steps until the prompt fits. Also gives the row's length with every step."""
         steps, keep = trajectory.messages, len(trajectory.messages)
+        full_length = 0
         while True:
             kept = steps[: keep // 2] + steps[len(steps) - (keep + 1) // 2 :]
             ids = self._tokenizer.encode(self._text(Trajectory(trajectory.task, kept, trajectory.patch)))
+            full_length = full_length or len(ids) + 1
             if len(ids) < limit:
-                return ids, keep < len(steps)
+                return ids, full_length
             if keep == 0:
                 raise UserError(
                     f"With no step at all, the template's prompt has {len(ids):,} tokens. Raise --max-tokens."

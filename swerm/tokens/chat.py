@@ -17,7 +17,7 @@ PROBE = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": f"<a
 """A chat that shows what a template does. It has the characters that filters treat differently."""
 
 # The text that opens a block of reasoning, and the text that leads from there to the answer.
-_THINK_BLOCKS = {
+THINK_BLOCKS = {
     "<think>": "</think>",
     "<thinking>": "</thinking>",
     "<thought>": "</thought>",
@@ -100,7 +100,7 @@ class AtTheAnswer:
         # A finished turn is not inside a think block, so only text that it lacks can open one of an unknown kind.
         shared = commonprefix([opening + lead_in, finished])  # noqa: RUF071
         extra = (opening + lead_in).removeprefix(shared)
-        if _SPEAKS_OF_THINKING.search(extra) and not extra.rstrip().endswith(tuple(_THINK_BLOCKS.values())):
+        if _SPEAKS_OF_THINKING.search(extra) and not extra.rstrip().endswith(tuple(THINK_BLOCKS.values())):
             raise TemplateRefused(self._name, f"it starts to think with {extra!r}, and shows no way to stop")
         return lead_in
 
@@ -115,7 +115,7 @@ class AtTheAnswer:
 
 
 def _end_of_open_block(opening: str) -> str:
-    for start, end in _THINK_BLOCKS.items():
+    for start, end in THINK_BLOCKS.items():
         _, found, inside = opening.rpartition(start)
         if found and end not in inside:
             # Models that start a block on a line of its own also end it on one, and leave a blank line after it.

@@ -5,7 +5,7 @@ import threading
 import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -24,7 +24,9 @@ QWEN_PATTERN = (
 _AS_SAVED = {"", "PreTrainedTokenizer", "TokenizersBackend", "Qwen2Tokenizer"}
 
 
+@lru_cache(maxsize=1)
 def load_encoder(vocabulary: Vocabulary) -> Encode:
+    """The last one is kept, since the stages of a run ask for the same vocabulary, and loading it takes a second."""
     if vocabulary.file is None:
         return _named_encoding(vocabulary.name)
     if vocabulary.file.suffix != ".json":

@@ -28,7 +28,7 @@ class Vocabulary:
     fingerprint: str
     """Of the files and the renderer."""
     template: str = CHATML
-    config: dict[str, Any] = field(default_factory=dict)
+    config: dict[str, Any] = field(default_factory=dict, hash=False)
     control_tokens: tuple[str, ...] = ()
 
     def special_tokens(self) -> dict[str, str]:

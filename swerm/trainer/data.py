@@ -25,17 +25,15 @@ class Dataset:
         if name := hub_id(location):
             config = name["part"] or "default"
             snapshot = local_folder(location, [f"{config}/{FILE}"], "dataset")
-            self._hub, self._folder = f"{name['repo']}@{snapshot.name}", snapshot / config  # Pinned to one commit.
+            self._hub, self.folder = f"{name['repo']}@{snapshot.name}", snapshot / config  # Pinned to one commit.
         else:
             inside = sorted(Path(location).glob(f"*/{FILE}"), key=lambda path: path.parent.name != "default")
-            self._folder = (
-                inside[0].parent if len(inside) == 1 or Path(location, "default").is_dir() else Path(location)
-            )
-        if not (self._folder / FILE).exists():
+            self.folder = inside[0].parent if len(inside) == 1 or Path(location, "default").is_dir() else Path(location)
+        if not (self.folder / FILE).exists():
             raise UserError(
                 f"{location} is not one config of a built data set. Run `swerm build`, and name its folder."
             )
-        self.manifest = load_manifest(self._folder / FILE)
+        self.manifest = load_manifest(self.folder / FILE)
 
     def size(self, split: str) -> int:
         return len(self.manifest.splits.get(split, ()))
@@ -45,14 +43,19 @@ class Dataset:
         for number in itertools.count():
             if seen >= self.size(split):
                 return
-            path = self._folder / f"{split}-{number:05}.parquet"
+            path = self.folder / f"{split}-{number:05}.parquet"
             if self._hub and not path.exists():
-                local_folder(self._hub, [f"{self._folder.name}/{path.name}"], "dataset")
+                local_folder(self._hub, [f"{self.folder.name}/{path.name}"], "dataset")
             with pq.ParquetFile(path) as shard:
                 for group in range(shard.num_row_groups):
                     before, seen = seen, seen + shard.metadata.row_group(group).num_rows
                     if seen > start:
                         yield from shard.read_row_group(group, columns).slice(max(0, start - before)).to_pylist()
+
+    def rows_with_full_lengths(self, split: str) -> Iterator[Row]:
+        """`full_tokens` is a row's length before any shortening."""
+        for row, pin in zip(self.rows(split), self.manifest.splits.get(split, ()), strict=True):
+            yield row | {"full_tokens": pin.num_tokens}
 
     def tokenizer_of(self, model: str) -> Tokenizer:
         """The model's tokenizer, in the chat format that counted these rows. Refuses one that counts otherwise."""

@@ -1,30 +1,35 @@
 """A training run: steps, checkpoints and metrics, then calibration and the saved model."""
 
+import gc
 import itertools
-import json
 import math
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 from accelerate import Accelerator
 
-from swerm.console import Progress, say
+from swerm.console import Progress, say, warn
 from swerm.errors import UserError
 from swerm.files import write_jsonl
-from swerm.model import ModelInfo
-from swerm.model.loading import best_device, load_model, with_lora
+from swerm.model import UNCALIBRATED, ModelInfo
+from swerm.model.loading import best_device, load_for_training
+from swerm.model.local import LocalScorer
+from swerm.outputs import Output
 from swerm.parallel import by_size
 from swerm.recipe import Train
 from swerm.scoring import held_out
 from swerm.tokens import Tokenizer
-from swerm.trainer import checkpoints
+from swerm.trainer import checkpoints, log
 from swerm.trainer.data import Dataset, Row
-from swerm.trainer.saving import gathered_weights, save_model
+from swerm.trainer.saving import gathered_weights, save_description, save_weights
 from swerm.trainer.step import Example, Learner
+
+Margins = Callable[[list[Row]], dict[int, float]]
+"""Gives the margin of each row of a batch, by its place there."""
 
 
 def learning_rate(step: int, steps: int, settings: Train) -> float:
@@ -44,24 +49,31 @@ def _batches(data: Dataset, size: int, first: int) -> Iterator[list[Row]]:
 
 
 class Run:
-    def __init__(self, settings: Train, data: Dataset, tokenizer: Tokenizer, seed: int) -> None:
+    """One process's part in a training. Only the main process writes through `output`."""
+
+    def __init__(
+        self, settings: Train, data: Dataset, tokenizer: Tokenizer, seed: int, output: Output, checkpoint_folder: Path
+    ) -> None:
         self.settings, self.data, self.tokenizer, self.seed = settings, data, tokenizer, seed
-        self.out = Path(settings.out)
+        self.output, self.checkpoint_folder = output, checkpoint_folder
         steps = settings.epochs * math.ceil(data.size("train") / settings.batch_size)
         self.steps = min(steps, settings.max_steps or steps)
         self.accelerator = Accelerator(
-            cpu=best_device().type == "cpu", log_with=list(settings.trackers) or None, project_dir=self.out
+            cpu=best_device().type == "cpu", log_with=list(settings.trackers) or None, project_dir=output.path
         )
+        self.is_main = self.accelerator.is_main_process
         self.dtype = torch.bfloat16 if settings.precision == "bf16" else torch.float32
         torch.manual_seed(seed)
-        model = load_model(settings.model, self.dtype)
         self.learner = Learner(
-            with_lora(model, settings.lora_rank) if settings.lora_rank else model,
+            load_for_training(settings.model, self.dtype, settings.lora_rank),
             tokenizer.label_ids,
             self.accelerator.device,
             self.dtype,
             **settings.model_dump(include={"shard", "context_parallel", "recompute", "weight_decay", "max_grad_norm"}),
         )
+        self.steps_done = checkpoints.resume(self.learner, checkpoint_folder)
+        if self.is_main:
+            self._metrics = log.MetricsLog(output, checkpoint_folder, self.steps_done)
 
     def _share(self, rows: list[Row]) -> list[tuple[int, Example] | None]:
         return [
@@ -69,35 +81,31 @@ class Run:
             for at in self.learner.own_share([row["num_tokens"] for row in rows])
         ]
 
-    def _scored(self, rows: Iterable[Row], count: int) -> list[Row]:
+    def _learners_margins(self, batch: list[Row]) -> dict[int, float]:
+        return self.learner.margins(self._share(batch))
+
+    def _scored(self, rows: Iterable[Row], count: int, margins_of: Margins) -> list[Row]:
         scored, progress = [], Progress("Scoring", count)
         for batch in by_size(rows, lambda _: 1, 8 * self.accelerator.num_processes):
-            margins = self.learner.margins(self._share(batch))
+            margins = margins_of(batch)
+            if not all(map(math.isfinite, margins.values())):
+                raise UserError("The model's logits are not finite on a held-out row. Lower learning_rate.")
             for at, row in enumerate(batch):
-                scored.append(
-                    {key: row[key] for key in row if key not in ("prompt", "completion")} | {"margin": margins[at]}
-                )
-            progress.advance(len(batch) * self.accelerator.is_main_process)
+                facts = {key: value for key, value in row.items() if key not in ("prompt", "completion")}
+                scored.append(facts | {"margin": margins[at]})
+            progress.advance(len(batch) * self.is_main)
         return scored
 
     def _log(self, step: int, values: dict[str, float]) -> None:
         self.accelerator.log(values, step=step)
-        if self.accelerator.is_main_process:
-            with (self.out / "metrics.jsonl").open("a") as file:
-                file.write(json.dumps({"step": step} | values) + "\n")
+        if self.is_main:
+            self._metrics.add(step, values)
 
-    def train(self, folder: Path) -> None:
-        settings, steps, main = self.settings, self.steps, self.accelerator.is_main_process
-        done = checkpoints.resume(self.learner, folder)
-        if main:
-            folder.mkdir(parents=True, exist_ok=True)
-            log = self.out / "metrics.jsonl"
-            lines = log.read_text().split("\n")[:-1] if done and log.exists() else []
-            write_jsonl(log, [line for line in map(json.loads, lines) if line["step"] <= done])
-            say(
-                f"Train: {steps:,} steps on {self.data.size('train'):,} rows"
-                + (f", from step {done:,}." if done else ".")
-            )
+    def train(self) -> None:
+        settings, steps, done = self.settings, self.steps, self.steps_done
+        if self.is_main:
+            resumed = f", from step {done:,}" if done else ""
+            say(f"Train: {steps:,} steps on {self.data.size('train'):,} rows{resumed}.")
         self.accelerator.init_trackers("swerm")
         progress = Progress("Training", steps, done)
         for step, rows in zip(range(done + 1, steps + 1), _batches(self.data, settings.batch_size, done), strict=False):
@@ -106,16 +114,16 @@ class Run:
             loss = self.learner.step([item and item[1] for item in self._share(rows)], len(rows), rate)
             if math.isnan(loss):
                 raise UserError(
-                    f"The loss or its gradient is not finite at step {step}. Any checkpoint in {folder} is from "
-                    'before it. Lower learning_rate, or set precision = "fp32".'
+                    f"The loss or its gradient is not finite at step {step}. Any checkpoint in "
+                    f'{self.checkpoint_folder} is from before it. Lower learning_rate, or set precision = "fp32".'
                 )
             speed = sum(row["num_tokens"] for row in rows) / (time.monotonic() - start)
             self._log(step, {"loss": loss, "learning_rate": rate, "tokens_per_second": speed})
-            progress.advance(main, f"loss {loss:.3f}, {speed:,.0f} tokens/s")
+            progress.advance(self.is_main, f"loss {loss:.3f}, {speed:,.0f} tokens/s")
             if step % settings.eval_every == 0 and step < steps:
                 self._log(step, held_out.headline(self._sample_scores()))
             if step % settings.save_every == 0 or step == steps:
-                checkpoints.save(self.learner, folder, step, self.accelerator)
+                checkpoints.save(self.learner, self.checkpoint_folder, step, self.accelerator)
 
     def _sample_scores(self) -> list[Row]:
         """The same whole tasks each time, since RM@k needs all of a task's attempts."""
@@ -123,23 +131,61 @@ class Run:
         tasks = [row["instance_id"] for row in self.data.rows(split, columns=["instance_id"])]
         chosen = held_out.sample_of_tasks(tasks, self.settings.eval_rows)
         rows = (row for row in self.data.rows(split) if row["instance_id"] in chosen)
-        return held_out.with_scores(self._scored(rows, sum(task in chosen for task in tasks)), (1.0, 0.0))
+        scored = self._scored(rows, sum(task in chosen for task in tasks), self._learners_margins)
+        return held_out.with_scores(scored, UNCALIBRATED)
 
-    def finish(self, info: ModelInfo, folder: Path) -> None:
-        validation, test = (
-            self._scored(self.data.rows(split), self.data.size(split)) for split in ("validation", "test")
-        )
-        calibration, reported = held_out.calibrate(validation, test)
-        self._log(self.steps, metrics := held_out.headline(reported))
-        weights = gathered_weights(self.learner, self.accelerator.is_main_process, self.dtype)
-        if self.accelerator.is_main_process:
-            seen = itertools.islice(
-                self.data.rows("train", columns=["instance_id"]), self.steps * self.settings.batch_size
-            )
-            tasks = [row["instance_id"].lower() for row in seen]
-            write_jsonl(self.out / held_out.SCORES_FILE, reported)
-            info = replace(info, calibration=calibration, trained_on=tuple(sorted(set(tasks))))
-            text = ", ".join(f"{name} {value:.3f}" for name, value in metrics.items()) or "not measured"
-            save_model(weights, self.settings, info, len(tasks), text)
-            shutil.rmtree(folder)
+    def _held_out(self, margins_of: Margins) -> dict[str, list[Row]]:
+        return {
+            split: self._scored(self.data.rows_with_full_lengths(split), self.data.size(split), margins_of)
+            for split in ("validation", "test")
+        }
+
+    def finish(self, info: ModelInfo) -> None:
+        """Saves the model, with a calibration and metrics that were measured on the weights that are saved."""
+        if self.settings.lora_rank and self.settings.merge_lora:
+            scored = self._save_merged()
+        else:
+            scored = self._held_out(self._learners_margins)
+            self._save(self.dtype)
+        if self.is_main:
+            self._describe(info, scored["validation"], scored["test"])
+            self.output.commit()
         self.accelerator.end_training()
+
+    def _save(self, dtype: torch.dtype) -> None:
+        weights = gathered_weights(self.learner, self.is_main, dtype)
+        if self.is_main:
+            save_weights(weights, self.settings, self.output.staging)
+
+    def _save_merged(self) -> dict[str, list[Row]]:
+        """Merges in fp32, since bf16 would round most of the adapters' change away. The result is a new model, so
+        the main process loads and scores it."""
+        self._save(torch.float32)
+        del self.learner
+        gc.collect()
+        torch.cuda.empty_cache()
+        if not self.is_main:
+            return {}
+        saved = LocalScorer(str(self.output.staging), self.tokenizer.label_ids)
+        return self._held_out(
+            lambda batch: {at: saved.margin(self.tokenizer.ids(row["prompt"])) for at, row in enumerate(batch)}
+        )
+
+    def _describe(self, info: ModelInfo, validation: list[Row], test: list[Row]) -> None:
+        calibration, reported = held_out.calibrate(validation, test)
+        seen = itertools.islice(self.data.rows("train", columns=["instance_id"]), self.steps * self.settings.batch_size)
+        tasks = [row["instance_id"].lower() for row in seen]
+        info = replace(info, calibration=calibration, trained_on=tuple(sorted({*info.trained_on, *tasks})))
+        if not info.is_calibrated:
+            warn(
+                f"The model is not calibrated: its {len(validation):,} validation rows are too few to fit and judge a "
+                "calibration on both labels. Its score is its raw score, which follows the training mix's rate. "
+                "Build with a larger validation_share to calibrate it."
+            )
+        metrics = held_out.headline(reported)
+        self._log(self.steps, metrics)
+        staging = self.output.staging
+        shutil.copyfile(self._metrics.path, staging / log.FILE)
+        if reported:
+            write_jsonl(staging / held_out.SCORES_FILE, reported)
+        save_description(info, self.settings.model, len(tasks), metrics, staging)

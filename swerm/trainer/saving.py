@@ -1,16 +1,14 @@
 """Writes the trained model as an ordinary transformers folder."""
 
-import shutil
 from pathlib import Path
-from typing import Any
 
 import torch
 import transformers
 
 from swerm import prompt
-from swerm.files import write_whole
 from swerm.model import META_FILE, ModelInfo
-from swerm.model.loading import load_model, with_lora
+from swerm.model.files import public_name
+from swerm.model.loading import load_for_training
 from swerm.recipe import Train
 from swerm.trainer.step import Learner
 
@@ -55,31 +53,24 @@ def gathered_weights(learner: Learner, keep: bool, dtype: torch.dtype) -> dict[s
     return weights
 
 
-def save_model(weights: dict[str, torch.Tensor], settings: Train, info: ModelInfo, rows: int, metrics: str) -> None:
-    """swerm.json is written last, so a folder that has it is whole."""
-    out = Path(settings.out)
-    model: Any = load_model(settings.model, next(iter(weights.values())).dtype)
-    if settings.lora_rank:
-        model = with_lora(model, settings.lora_rank)
+def save_weights(weights: dict[str, torch.Tensor], settings: Train, folder: Path) -> None:
+    """Writes the model, in the precision of `weights`, and its tokenizer."""
+    model = load_for_training(settings.model, next(iter(weights.values())).dtype, settings.lora_rank)
     unknown = model.load_state_dict(weights, strict=False).unexpected_keys
     assert not unknown, unknown
     if settings.lora_rank and settings.merge_lora:
         model = model.merge_and_unload()
-    staging = out / ".partial"
-    shutil.rmtree(staging, ignore_errors=True)
-    model.save_pretrained(staging)
-    transformers.AutoTokenizer.from_pretrained(settings.model).save_pretrained(staging)
-    base = Path(settings.model).name if Path(settings.model).exists() else settings.model
-    card = CARD.format(base=base, rows=rows, info=info, metrics=metrics, system=prompt.SYSTEM, user=prompt.USER)
-    (staging / "README.md").write_text(card)
-    for stale in [
-        *out.glob(META_FILE),
-        *out.glob("model*.safetensors*"),
-        *out.glob("adapter_*"),
-        *out.glob("config.json"),
-    ]:
-        stale.unlink()
-    for file in staging.iterdir():
-        file.replace(out / file.name)
-    staging.rmdir()
-    write_whole(out / META_FILE, info.encode())
+    model.save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(settings.model).save_pretrained(folder)
+
+
+def save_description(info: ModelInfo, base: str, rows: int, metrics: dict[str, float], folder: Path) -> None:
+    """Writes the card and swerm.json."""
+    figures = ", ".join(f"{name} {value:.3f}" for name, value in metrics.items()) or "not measured"
+    if not info.is_calibrated:
+        figures += ". Its scores are not calibrated"
+    card = CARD.format(
+        base=public_name(base), rows=rows, info=info, metrics=figures, system=prompt.SYSTEM, user=prompt.USER
+    )
+    (folder / "README.md").write_text(card, "utf-8")
+    (folder / META_FILE).write_text(info.encode(), "utf-8")

@@ -9,10 +9,11 @@ from transformers import AutoModelForCausalLM
 class Inference:
     def __init__(self, folder):
         self.model, self.faults, self.calls = AutoModelForCausalLM.from_pretrained(folder), [], 0
+        self.root = str(folder)
 
     def answer(self, method, path, headers, body):
         if path == "/v1/models":
-            return 200, {"data": [{"id": "served", "parent": None}]}
+            return 200, {"data": [{"id": "served", "parent": None, "root": self.root}]}
         request, fault = json.loads(body), self.faults.pop() if self.faults else None
         self.calls += 1
         if isinstance(fault, int):
@@ -20,6 +21,12 @@ class Inference:
         ids = request["prompt" if path == "/v1/completions" else "input_ids"][: 20 if fault == "cuts" else None]
         with torch.no_grad():
             logprobs = self.model(torch.tensor([ids])).logits[0, -1].log_softmax(-1)
+        if isinstance(fault, tuple):  # These stand in for the log-probabilities of YES and NO.
+            asked = request.get("token_ids_logprob") or request["logprob_token_ids"]
+            top = {f"token_id:{token}": value for token, value in zip(asked, fault, strict=True)}
+            found = [[value, token, None] for token, value in zip(asked, fault, strict=True)]
+            meta = {"prompt_tokens": len(ids), "output_token_ids_logprobs": [found]}
+            return 200, {"meta_info": meta, "choices": [{"logprobs": {"top_logprobs": [top]}}], "usage": meta}
         if path == "/generate":
             assert request["sampling_params"] == {"max_new_tokens": 0} and request["return_logprob"]
             found = [

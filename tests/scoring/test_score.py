@@ -30,6 +30,10 @@ def test_remote_scores_equal_local_ones_and_faults_are_never_scores(toy, server,
     assert len(set(expected)) > 6
     for faults, error, message in (
         (["old"], UserError, "both YES and NO"),
+        ([(-9999, -9999)], UserError, "not a model's log-prob"),
+        ([(-0.1, -9999.0)], UserError, "not a model's log-prob"),
+        ([(0, 0)], UserError, "not a model's log-prob"),
+        ([("-1", "-2")], UserError, "not a model's log-prob"),
         (["cuts"], UserError, "read 20 of"),
         ([503] * 6, Outage, "503"),
     ):
@@ -49,7 +53,7 @@ def test_scoring_resumes_and_keeps_verifiers_apart(toy, server, store, tmp_path,
     assert (
         (done.code, server.calls) == (0, 14) and "13 in" in done.out and "1 shortened" in done.out and "auc" in done.out
     )
-    assert "other than this verifier's" in swerm(*command, "--max-tokens", 999).err
+    assert "--overwrite" in swerm(*command, "--max-tokens", 999).err
 
 
 def test_another_verifiers_prompt(toy, server, tmp_path):
@@ -75,7 +79,14 @@ def test_rerank_chooses_by_score_by_tests_or_by_vote_and_never_by_verdict(exampl
     tested = ["--tasks", example / "tasks.jsonl", "--test-command", check, "--sandbox", "local"]
     for method, flags, winner in (("score", [], "top"), ("hybrid", tested, "right"), ("vote", tested, "common")):
         done = swerm(
-            "rerank", write_jsonl(tmp_path / "s.jsonl", rows), "--out", tmp_path / "p.jsonl", "--method", method, *flags
+            "rerank",
+            write_jsonl(tmp_path / "s.jsonl", rows),
+            "--out",
+            tmp_path / "p.jsonl",
+            "--method",
+            method,
+            "--overwrite",
+            *flags,
         )
         assert [line["model_patch"] for line in testbed.jsonl(tmp_path / "p.jsonl")] == [patches[winner]], done.text
 

@@ -1,0 +1,89 @@
+"""Checks what a caller's program gives us to score. Values may come from numpy, pandas or torch."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from swerm.errors import UserError
+from swerm.messages import conversation, from_items, label
+from swerm.records import Trajectory
+
+Attempt = Trajectory | Mapping[str, Any]
+"""A record, or a mapping with chat `messages` and, where known, `patch` and `instance_id`."""
+
+_KNOWN_KEYS = {"resolved", "trajectory_id", *(field.name for field in fields(Trajectory))}
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "exit")  # mini-swe-agent ends with "exit".
+_MESSAGE_BODIES = {"content", "tool_calls", "reasoning", "reasoning_content", "thinking_blocks"}
+
+
+class BadAttempt(UserError, ValueError):
+    """No true score or reward can be computed from what was given."""
+
+
+def known(value: Any) -> Any:
+    """The plain Python value of a scalar, or None for any library's way to say that it is missing."""
+    if hasattr(value, "shape") and math.prod(value.shape) == 1:
+        value = value.item()
+    is_missing = (isinstance(value, float) and math.isnan(value)) or type(value).__name__ == "NAType"
+    return None if is_missing else value
+
+
+def truth(value: Any, name: str) -> bool | None:
+    """None where the value is missing. Anything else that is not plainly true or false is an error."""
+    value = known(value)
+    if value is None:
+        return None
+    result = label(value)
+    if result is None:
+        raise BadAttempt(f"`{name}` is {value!r}. It must be true or false, 1 or 0, or None where it is not known.")
+    return result
+
+
+def to_trajectory(attempt: Attempt) -> Trajectory:
+    if isinstance(attempt, Trajectory):
+        return attempt
+    if not isinstance(attempt, Mapping):
+        raise BadAttempt(
+            f"Give a list of mappings with `messages` and `patch`. One item is a {type(attempt).__name__}."
+        )
+    strangers = sorted(map(str, attempt.keys() - _KNOWN_KEYS))
+    if strangers and "patch" not in attempt:
+        raise BadAttempt(
+            f"An attempt has no `patch`, and has keys that are not read: {', '.join(strangers)}. "
+            "Give the diff as `patch`, or None if it is not known."
+        )
+    messages = _checked_messages(attempt.get("messages"))
+    try:
+        trajectory = conversation(
+            from_items(messages), patch=known(attempt.get("patch")), instance_id=known(attempt.get("instance_id"))
+        )
+    except (TypeError, ValueError, LookupError, AttributeError) as error:
+        raise BadAttempt(f"An attempt's messages or patch cannot be read: {error!r}.") from None
+    if not trajectory.task and isinstance(attempt.get("task"), str):
+        trajectory = replace(trajectory, task=attempt["task"])
+    if not trajectory.task and not trajectory.messages:
+        raise BadAttempt("An attempt's `messages` hold no task and no step.")
+    return trajectory
+
+
+def _checked_messages(messages: Any) -> list[Mapping[str, Any]]:
+    """The readers of messages pass over what they do not know, which would leave it out of the prompt."""
+    if not isinstance(messages, Iterable) or isinstance(messages, str | bytes | Mapping):
+        raise BadAttempt("An attempt needs `messages`: a list of chat messages, each with `role` and `content`.")
+    items = list(messages)
+    for number, item in enumerate(items, 1):
+        if not _is_message(item):
+            raise BadAttempt(
+                f"Message {number} of an attempt needs `content`, and a `role` among {', '.join(_ROLES)}. "
+                f"It is {str(item)[:100]}."
+            )
+    return items
+
+
+def _is_message(item: Any) -> bool:
+    if not isinstance(item, Mapping):
+        return False
+    if "role" not in item:  # An item of OpenAI's Responses API, or a whole response.
+        return "type" in item or "output" in item
+    return item["role"] in _ROLES and (len(item) == 1 or not _MESSAGE_BODIES.isdisjoint(item))

@@ -1,0 +1,164 @@
+"""`score`, `rerank` and `evaluate --report` destroy nothing, and a stored score is used only for what it came from."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+from benchmarks.common import write_jsonl
+from swerm.masking import MASK
+from swerm.store import Store
+from tests.collectors.samples import MINI
+from tests.factories import diff, fill, hashes, pool, trajectory, write_files
+from tests.scoring.stand_in import Inference
+from tests.servers import serving
+from tests.testbed import jsonl
+
+ROWS = [
+    {"instance_id": task, "patch": f"+{task}{score}", "score": score, "resolved": score > 0.5}
+    for task in "ab"
+    for score in (0.2, 0.9)
+]
+
+
+@pytest.fixture
+def here(toy, tmp_path, monkeypatch):
+    """The working folder, with a model, a store and two tables of scores."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(toy / "dense", "model")
+    fill(Store("store", create=True), pool(repos=1, tasks=1))
+    write_jsonl(tmp_path / "one.jsonl", ROWS)
+    write_jsonl(tmp_path / "two.jsonl", [row | {"score": 1 - row["score"]} for row in ROWS])
+    return tmp_path
+
+
+def change_one_weight(model):
+    weights = load_file(model / "model.safetensors")
+    weights["model.norm.weight"][0] += 1
+    save_file(weights, model / "model.safetensors", {"format": "pt"})
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "an_input"),
+    [
+        ("score store --model model --out", "score store --model model --max-tokens 999 --out", "model/config.json"),
+        ("rerank one.jsonl --out", "rerank two.jsonl --out", "two.jsonl"),
+        ("evaluate one.jsonl --report", "evaluate two.jsonl --report", "two.jsonl"),
+    ],
+)
+def test_a_users_file_an_input_and_other_work_are_left_unchanged(here, swerm, first, second, an_input):
+    write_files(here, {"report.json": '{"mine": true}', "notes.txt": "mine\n"})
+    assert swerm(*first.split(), "finished").code == swerm(*first.split(), "finished").code == 0
+    before = hashes(here)
+    for taken in ("report.json", "notes.txt", an_input, "store"):
+        for flags in ([], ["--overwrite"]):
+            assert swerm(*second.split(), taken, *flags).code == 1
+    refused = swerm(*second.split(), "finished")
+    assert refused.code == 1 and "--overwrite" in refused.err
+    assert hashes(here) == before
+    assert swerm(*second.split(), "finished", "--overwrite").code == 0
+    assert {name for name, digest in hashes(here).items() if before[name] != digest} == {"finished", ".finished.swerm"}
+
+
+def test_scores_of_one_run_never_stay_among_anothers(here, swerm):
+    for run in "ab":
+        write_files(here / run, {"t.traj.json": MINI | {"instance_id": "o__r-1", "info": {"submission": f"+{run}"}}})
+    assert swerm("score", "a", "--model", "model").code == 0
+    refused = swerm("score", "b", "--model", "model")
+    assert refused.code == 1 and "--overwrite" in refused.err
+    assert ", 1 new" in swerm("score", "a", "b", "--model", "model").out
+    assert swerm("score", "b", "--model", "model", "--overwrite").code == 0
+    assert [line["patch"] for line in jsonl(here / "scores.jsonl")] == ["+b"]
+
+
+def test_other_weights_at_the_same_path_are_another_verifier(here, swerm):
+    command = ["score", "store", "--model", "model"]
+    assert "not calibrated" in swerm(*command).out
+    before = jsonl(here / "scores.jsonl")
+    assert ", 0 new" in swerm(*command).out
+    change_one_weight(here / "model")
+    assert "--overwrite" in swerm(*command).err
+    assert ", 6 new" in swerm(*command, "--overwrite").out
+    assert jsonl(here / "scores.jsonl")[0]["margin"] != before[0]["margin"]
+
+
+@pytest.mark.parametrize("kind", ["vllm", "sglang"])
+def test_another_endpoint_or_served_checkpoint_is_another_verifier(here, toy, swerm, kind):
+    command = ["score", "store", "--model", "model", "--server", kind, "--endpoint"]
+    with serving(Inference(toy / "dense")) as one, serving(Inference(toy / "dense")) as two:
+        assert ", 6 new" in swerm(*command, one.url).out
+        assert ", 0 new" in swerm(*command, f"{one.url}/v1").out
+        assert "--overwrite" in swerm(*command, two.url).err
+        one.root = "a-later-checkpoint"
+        assert "--overwrite" in swerm(*command, one.url).err
+
+
+def test_a_trajectory_that_has_changed_is_scored_again(here, swerm):
+    fill(Store("store"), [(first := trajectory(patch=None), True)])
+    assert ", 7 new" in swerm("score", "store", "--model", "model").out
+    Store("store").add([replace(first, patch="+found later", revision=1, digest="later")])
+    assert ", 1 new" in swerm("score", "store", "--model", "model").out
+    assert [line["patch"] for line in jsonl(here / "scores.jsonl") if line["trajectory_id"] == first.id] == [
+        "+found later"
+    ]
+
+
+def test_a_released_score_file_resumes_only_under_the_weights_that_made_it(here, swerm):
+    assert swerm("score", "store", "--model", "model").code == 0
+    released = [
+        {name: value for name, value in line.items() if name not in ("input", "full_tokens", "calibrated")}
+        | {"verifier": "0" * 32}
+        for line in jsonl(here / "scores.jsonl")[:5]
+    ]
+    for name in ("same.jsonl", "other.jsonl"):
+        write_jsonl(here / name, released)
+    assert "6 in same.jsonl, 1 new" in swerm("score", "store", "--model", "model", "--out", "same.jsonl").out
+    change_one_weight(here / "model")
+    assert "give --overwrite" in swerm("score", "store", "--model", "model", "--out", "other.jsonl").err
+    assert swerm("score", "store", "--model", "model", "--out", "other.jsonl", "--overwrite").code == 0
+
+
+def test_the_length_shortcut_does_not_depend_on_the_window(here, swerm):
+    fill(Store("long", create=True), [(trajectory(said="word " * 90 * n, attempt=str(n)), n < 4) for n in range(1, 9)])
+    for window in (4096, 400):
+        swerm("score", "long", "--model", "model", "--max-tokens", window, "--out", f"{window}.jsonl")
+        assert json.loads(swerm("evaluate", f"{window}.jsonl", "--json").out)["shortcuts"]["length"]["auc"] == 1
+    lines = jsonl(here / "400.jsonl")
+    assert sum(line["shortened"] for line in lines) > 4
+    write_jsonl(here / "released.jsonl", [line | {"full_tokens": None} for line in lines])
+    figures = json.loads(swerm("evaluate", "released.jsonl", "--json").out)
+    assert "length" not in figures["shortcuts"] and "Length is not judged" in figures["warnings"][-1]
+
+
+def test_rerank_never_writes_a_masked_patch(here, swerm):
+    masked = diff({"a.py": f"key = '{MASK}'\nx = 1\n"}, {"a.py": f"key = '{MASK}'\nx = 2\n"})
+    rows = [("a", masked, 0.9), ("a", "+whole", 0.1), ("b", masked, 0.9), ("b", "", 0.5), ("c", "+c", 0.5)]
+    write_jsonl(here / "s.jsonl", [dict(zip(("instance_id", "patch", "score"), row, strict=True)) for row in rows])
+    done = swerm("rerank", "s.jsonl")
+    chosen = {line["instance_id"]: line["model_patch"] for line in jsonl(here / "predictions.jsonl")}
+    assert chosen == {"a": "+whole", "c": "+c"}
+    assert done.code == 1 and "b: 1 of 1 patches hold a masked secret" in done.err
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("score store --model model --endpoint http://127.0.0.1:bad", "is no address"),
+        ("score store --model model --endpoint http://127.0.0.1:99999", "is no address"),
+        ("score store --model model --endpoint http://", "is no address"),
+        ("score store --model model --concurrency 0", "concurrency must be 1 or more"),
+        ("score store --model model --max-tokens=-5", "max_tokens must be 1 or more"),
+        ("score store --model model --max-tokens 0", "max_tokens must be 1 or more"),
+        ("rerank one.jsonl --workers=-1", "workers"),
+        ("evaluate one.jsonl --benchmark-size 0", "--benchmark-size"),
+        ("train --batch-size 0", "batch_size"),
+        ("train --learning-rate nan", "learning_rate"),
+        ("rerank store", "swerm score store"),
+        ("evaluate store", "swerm score store"),
+    ],
+)
+def test_a_bad_argument_gets_a_clear_error(here, swerm, command, cause):
+    done = swerm(*command.split())
+    assert done.code == 1 and cause in done.err
