@@ -90,7 +90,7 @@ def reference_encoder(definition: str) -> Encode:
     """The library that transformers uses. transformers pins version 0, and a plain install gets version 1."""
     import tokenizers
 
-    tokenizer = tokenizers.Tokenizer.from_str(definition)
+    tokenizer: Any = tokenizers.Tokenizer.from_str(definition)
     if tokenizers.__version__.startswith("0."):
         return lambda text: tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
     compiled = tokenizer.compile()
