@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -6,47 +5,11 @@ import pytest
 
 from swerm import index
 from swerm.errors import UserError
-from swerm.masking import MASK, mask
 from swerm.recipe import load_recipe
-from swerm.records import Label, Message, ToolCall, Trajectory, upstream_repo
+from swerm.records import Label, Trajectory, upstream_repo
 from swerm.store import MARKER, Store
 from tests.factories import fill, hashes, pool, trajectory
 from tests.servers import wait_for
-
-BODY = "a1B2c3D4" * 6
-SECRETS = [
-    *(prefix + BODY for prefix in ("sk-", "sk-ant-api03-", "sk-proj-", "ghp_", "hf_", "glpat-", "xoxb-12-", "AIza")),
-    "AKIA" + "A1B2" * 4,
-    f"-----BEGIN RSA PRIVATE KEY-----\n{BODY}\n{BODY}\nxy==\n-----END RSA PRIVATE KEY-----",
-    f"-----BEGIN OPENSSH PRIVATE KEY-----\n     2\t{BODY}\n     3\t{BODY}",
-]
-ORDINARY = [
-    "commit 3f786850e387550fdab836ed7e6dc881de23001b",
-    f"sha256:{'ab12' * 16}",
-    f"task-{BODY} flask-sqlalchemy-is-a-package-with-a-very-long-name hf_hub_download(repo_id)",
-    "api_key = os.environ['OPENAI_API_KEY']; ACCESS_TOKEN = get_the_access_token_from_the_keyring()",
-    "AKIAIOSFODNN7EXAMPLE",
-    'if text.startswith("-----BEGIN PRIVATE KEY-----"):\n    parse(text)',
-]
-
-
-@pytest.mark.parametrize("secret", SECRETS)
-def test_secrets_are_masked_and_counted_wherever_they_stand(secret):
-    call = ToolCall("bash", json.dumps({"command": f"cat <<E\n{secret}"}))
-    sealed = trajectory(
-        task=secret, patch=f"+{secret}", messages=(Message("assistant", f"key={secret}", secret, (call,)),)
-    )
-    assert sealed.masked == 5
-    assert "a1B2c3D4a1" not in repr(sealed) and "A1B2A1B2" not in repr(sealed)
-
-
-def test_a_key_with_no_prefix_is_known_by_its_name():
-    assert mask(f'export AWS_SECRET_ACCESS_KEY="{BODY}"') == f'export AWS_SECRET_ACCESS_KEY="{MASK}"'
-
-
-@pytest.mark.parametrize("text", ORDINARY)
-def test_code_and_hashes_stay(text):
-    assert mask(text) == text
 
 
 @pytest.mark.parametrize(

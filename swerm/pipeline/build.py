@@ -79,7 +79,13 @@ def build(recipe: Recipe, workers: int | None = None) -> Manifest:
 
 def build_manifest(path: Path, store: str, tokenizer: str | None, out: Path, workers: int | None = None) -> None:
     manifest = load_manifest(path)
-    export(manifest, Store(store), Tokenizer(tokenizer or manifest.tokenizer), out, workers or cores())
+    export(
+        manifest,
+        Store(store),
+        Tokenizer.as_counted(tokenizer or manifest.tokenizer, manifest.counter),
+        out,
+        workers or cores(),
+    )
     say(f"Build: wrote {out}.")
     _summarise(manifest)
 

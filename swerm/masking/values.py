@@ -1,0 +1,87 @@
+"""Tells a secret's value from the words, names and placeholders that honest code has in the same place."""
+
+import re
+from urllib.parse import unquote
+
+Span = tuple[int, int]
+
+_PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
+_VOWELS = frozenset("aeiouy")
+_UNSPEAKABLE = re.compile(r"[^aeiouy]{5}|q[^ul]|[jvx][^aeiouycpt]|[^aeiouybn]j")
+_ABBREVIATION = re.compile("cfg|cmd|csrf|css|csv|ctx|html|https?|jwt|msg|pkcs|pwd|sql|src|ss[hl]|std|str|tls|tmp|xml")
+_SEGMENT = re.compile(r"(?:[a-z]{1,14}|[A-Z]{1,14}|(?:[A-Z]{1,6}+[a-z]{2,14}+)++)[0-9]{0,4}")
+_CLASS_NAME = re.compile(r"(?:[A-Z][a-z]{2,14}+){2,}+|\w*(?:Key|Token|Auth|Secret)")
+_TEMPLATE = re.compile(
+    r"^\$[A-Za-z_]+$|^\$[A-Z_][A-Z0-9_]+\b|\$\{|\$\(|\{\{|^%\w+%$|%\(\w+\)|(?:^|:)%s|^\{|\{[\w.\[\]]*\}|^<.*>$|^<[a-z_-]+$"
+    r"|^\[[A-Z]+\]?$|\.\.\.|…|\*\*\*|EXAMPLE|[xX]{5}"
+)
+_PLACEHOLDER_WORDS = re.compile(
+    r"example|sample|dummy|fake|mock|test|your|placeholder|change.?(?:me|this|it)|redacted|replace|insert|invalid"
+    r"|wrong|foo|not.?a.?|here$"
+)
+_STOCK_WORDS = re.compile(
+    r"pass(?:word|wd|phrase)?|pwd?|secret|token|key|api|access|auth|admin|user(?:name)?|root|guest|postgres(?:ql)?"
+    r"|mysql|redis|minio|default|super|top|some|my|new|old|bad|other|the|very|db|abc[d-l]*|xyz|asdf|tiger|foo|ba[rz]|w.rd|with|123[4-8]*"
+    r"|required|optional|hidden|string|none|null|true|false|[\W_]"
+)
+
+
+def _is_word(piece: str) -> bool:
+    piece = piece.lower()
+    if _ABBREVIATION.fullmatch(piece):
+        return True
+    vowels = sum(letter in _VOWELS for letter in piece)
+    return len(piece) >= 3 and vowels * 6 >= len(piece) and not _UNSPEAKABLE.search(piece)
+
+
+def _is_identifier(value: str) -> bool:
+    segments = re.split("[._/-]", value.lstrip("_"))
+    if len(segments) == 1:
+        return bool(_CLASS_NAME.fullmatch(value))
+    return all(map(_SEGMENT.fullmatch, segments))
+
+
+def word_share(value: str) -> float:
+    """The share of a value's letters and digits that spell words, in any of the cases that code uses."""
+    total = spelt = 0
+    for part in re.findall("[A-Za-z0-9]+", value):
+        total += len(part)
+        if len(part) <= 2:
+            spelt += len(part)
+            continue
+        pieces = _PIECE.findall(part)
+        capitals = [piece for piece in pieces if piece.isupper()]
+        small = [piece for piece in pieces if piece.isalpha() and not piece.isupper()]
+        words = [piece for piece in small or capitals if _is_word(piece)]
+        spelt += sum(map(len, words))
+        # Beside whole words, a few capitals are an acronym, as in HTTPProxyAuth. Otherwise they are chance.
+        if small and words == small:
+            spelt += sum(len(piece) for piece in capitals if len(piece) <= 5)
+    return spelt / total if total else 1.0
+
+
+def is_random(value: str) -> bool:
+    """Whether it looks generated, as a key does, and not written, as a name does."""
+    if len(value) < 8 or not re.search("[A-Za-z]", value) or _is_identifier(value):
+        return False
+    share = word_share(value)
+    digits_among_letters = len(re.findall("[A-Za-z][0-9]+(?=[A-Za-z])", value))
+    if digits_among_letters >= 3:
+        return True
+    return share < (0.8 if digits_among_letters else 0.7)
+
+
+def is_template(value: str) -> bool:
+    """Whether it is there to be filled in, as a variable or a row of x's is."""
+    return bool(_TEMPLATE.search(value))
+
+
+def is_placeholder(value: str) -> bool:
+    """Whether it stands for a secret: a variable, a template, or what documentation and tests write."""
+    if is_template(value) or len(set(value)) < 4:
+        return True
+    lowered = unquote(value).lower()
+    meets_password_rules = all(re.search(kind, value) for kind in ("[a-z]", "[A-Z]", "[0-9]", "[!@#$*]"))
+    if len(_STOCK_WORDS.sub("", lowered)) <= 1 and not meets_password_rules:
+        return True
+    return bool(_PLACEHOLDER_WORDS.search(lowered)) and word_share(re.sub("[0-9]+$", "", value)) >= 0.75
