@@ -1,9 +1,11 @@
 """The store: one table for each kind of record, as immutable Parquet parts on a disk or S3."""
 
 import json
+import os
 import threading
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -82,7 +84,7 @@ class Store:
         self.read_only = False
         if "://" in location:
             try:
-                self._fs, self._root = pyarrow.fs.FileSystem.from_uri(location)
+                fs, self._root = pyarrow.fs.FileSystem.from_uri(location)
             except pa.ArrowInvalid as error:
                 raise UserError(f"{location} is not a store's address ({error}). Give a folder or s3://.") from None
         else:
@@ -94,10 +96,21 @@ class Store:
                     raise UserError(f"{location} was published without its pool. Build it with --pool, and push again.")
             if (folder / "pool" / MARKER).exists():
                 folder, self.read_only = folder / "pool", True
-            self._fs, self._root = pyarrow.fs.LocalFileSystem(), str(folder.resolve())
+            fs, self._root = pyarrow.fs.LocalFileSystem(), str(folder.resolve())
+        self._clients = {os.getpid(): fs}
         if create and self.read_only:
             raise UserError(f"{location} is a published pool, which is read-only. Name a store of your own.")
         self._check_format(create)
+
+    @property
+    def _fs(self) -> pyarrow.fs.FileSystem:
+        """A forked worker needs a client of its own. On its parent's connections it would read others' replies."""
+        pid = os.getpid()
+        if pid not in self._clients:
+            is_remote = "://" in self.location
+            fs = pyarrow.fs.FileSystem.from_uri(self.location)[0] if is_remote else pyarrow.fs.LocalFileSystem()
+            self._clients[pid] = fs  # The parent's stays: dropping it would close connections that the parent uses.
+        return self._clients[pid]
 
     def _check_format(self, create: bool) -> None:
         if not self.has_file(MARKER):
@@ -131,19 +144,23 @@ class Store:
         path = f"{self._root}/{name}"
         if self._fs.type_name == "local":
             write_whole(Path(path), data)
-        elif len(data) == 0:
-            self._fs.open_output_stream(path).close()
+        elif threading.current_thread() is threading.main_thread():
+            with ThreadPoolExecutor(1) as thread:  # Ctrl-C is raised in the main thread only.
+                thread.submit(self._upload, name, data).result()
         else:
-            # pyarrow cannot abort an upload: after an error or Ctrl-C it commits whatever it has been given so far.
-            draft = f"{name}.{uuid.uuid4().hex}.partial"
-            try:
-                with self._fs.open_output_stream(f"{self._root}/{draft}") as stream:
-                    stream.write(data)
-                self._fs.move(f"{self._root}/{draft}", path)
-            except BaseException:
-                with suppress(OSError):
-                    self.delete_file(draft)
-                raise
+            self._upload(name, data)
+
+    def _upload(self, name: str, data: bytes | pa.Buffer) -> None:
+        """pyarrow cannot abort an upload: closing commits whatever it was given, so nothing may come in between."""
+        stream = self._fs.open_output_stream(f"{self._root}/{name}")
+        try:
+            stream.write(data)
+        except BaseException:
+            with suppress(OSError):
+                stream.close()
+                self.delete_file(name)
+            raise
+        stream.close()
 
     def delete_file(self, name: str) -> None:
         with suppress(FileNotFoundError):

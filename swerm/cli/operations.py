@@ -19,16 +19,21 @@ def run(recipe: Path, *, dry_run: bool = False) -> None:
         dry_run: Show the rollouts, images and cost that are left, and run nothing.
     """
     from swerm.cli.rollouts import collect
-    from swerm.pipeline.doctor import preflight
     from swerm.recipe import load_recipe
+    from swerm.worker import worker_process
 
     if dry_run:
         collect(recipe, dry_run=True)
         return
-    preflight(loaded := load_recipe(recipe))
-    from swerm.flows.launch import run_once
+    loaded = load_recipe(recipe)
+    with worker_process() as worker:
+        worker.warm_up(loaded.tokenizer)  # On another core, during the slow imports below.
+        from swerm.pipeline.doctor import preflight
 
-    run_once(recipe)
+        preflight(loaded)
+        from swerm.flows.launch import run_once
+
+        run_once(recipe)
     if loaded.note:
         say(f"\n{loaded.note}")
 

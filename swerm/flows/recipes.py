@@ -6,11 +6,12 @@ from pathlib import Path
 from prefect import flow
 
 from swerm.errors import Outage, UserError
-from swerm.flows.stages import show_table, stage
+from swerm.flows.stages import show_table, stage, stage_apart
 from swerm.pipeline import build, collect, imports, label, publish, status, tasks, train
 from swerm.pipeline.plan import Tally
 from swerm.recipe import Recipe, load_recipe
 from swerm.store import Store
+from swerm.worker import worker_process
 
 
 def _executor(recipe: Recipe, here: Callable[..., Tally]) -> Callable[..., Tally]:
@@ -23,7 +24,7 @@ def _executor(recipe: Recipe, here: Callable[..., Tally]) -> Callable[..., Tally
 
 def _data(recipe: Recipe) -> int:
     """Returns the number of files, rollouts and tests that failed."""
-    failures = stage("import", imports.import_all, recipe) if recipe.imports else 0
+    failures = stage_apart("import", imports.import_all, recipe) if recipe.imports else 0
     if recipe.sources:
         selection = stage("select tasks", tasks.select_tasks, recipe)
         if recipe.policies:
@@ -32,15 +33,15 @@ def _data(recipe: Recipe) -> int:
     figures = status.status(Store(recipe.store))
     show_table("verdicts", figures["by_policy"])
     show_table("errors", [{"cause": cause, "count": count} for cause, count in figures["errors"].items()][:100])
-    manifest = stage("build", build.build, recipe)
+    manifest = stage_apart("build", build.build, recipe)
     show_table("drops", [{"reason": reason, "rows": count} for reason, count in manifest.drops.items()])
     if recipe.publish:
-        stage("push", publish.publish, recipe, recipe.publish, manifest)
+        stage_apart("push", publish.publish, recipe, recipe.publish, manifest)
     return failures
 
 
 def _study(recipe: Recipe, with_training: bool) -> None:
-    manifests = stage("ablate", build.ablate, recipe)
+    manifests = stage_apart("ablate", build.ablate, recipe)
     if with_training and recipe.train and recipe.ablate:
         for manifest in manifests:
             stage(f"train {manifest.stem}", train.train_arm, recipe, recipe.train, recipe.ablate, manifest)
@@ -58,7 +59,8 @@ def _tell_the_truth(failures: int) -> None:
 def recipe_flow(recipe: str, with_training: bool = True) -> None:
     """Every stage that the recipe describes."""
     loaded = load_recipe(recipe)
-    failures = _data(loaded)
+    with worker_process():
+        failures = _data(loaded)
     if loaded.ablate:
         _study(loaded, with_training)
     elif loaded.train and with_training:
@@ -70,7 +72,8 @@ def recipe_flow(recipe: str, with_training: bool = True) -> None:
 def data_flow(recipe: str) -> str:
     """Import, collect, label, build and push. Returns the data set's folder."""
     loaded = load_recipe(recipe)
-    _tell_the_truth(_data(loaded))
+    with worker_process():
+        _tell_the_truth(_data(loaded))
     return loaded.mix.out
 
 

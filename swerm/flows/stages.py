@@ -11,6 +11,7 @@ from prefect.artifacts import create_progress_artifact, create_table_artifact, u
 from prefect.cache_policies import NO_CACHE
 
 from swerm.console import Progress
+from swerm.worker import worker_process
 
 UPDATE_SECONDS = 5
 P = ParamSpec("P")
@@ -47,6 +48,12 @@ def stage(name: str, function: Callable[P, R], *arguments: P.args, **options: P.
 
     run()
     return results[0]
+
+
+def stage_apart(name: str, function: Callable[P, R], *arguments: P.args, **options: P.kwargs) -> R:
+    """A stage that forks workers, which it could not do safely among Prefect's threads."""
+    with worker_process() as worker:
+        return stage(name, lambda: worker.call(function, *arguments, **options))
 
 
 def show_table(key: str, rows: list[dict[str, Any]]) -> None:

@@ -52,12 +52,13 @@ def _select(source: Source, seed: int, for_rollouts: bool, begun: set[str]) -> l
     return tasks
 
 
-def select_tasks(recipe: Recipe) -> Selection:
+def select_tasks(recipe: Recipe, store: Store | None = None) -> Selection:
     """In image order. A task that two sources hold belongs to the held-out one, or else to the first."""
     chosen: dict[str, tuple[Source, Task]] = {}
     begun = set()
     if any(source.limit for source in recipe.sources):
-        begun = set(Store(recipe.store, create=True).columns(Control, "instance_id")["instance_id"])
+        store = store or Store(recipe.store, create=True)
+        begun = set(store.columns(Control, "instance_id")["instance_id"])
     for source in sorted(recipe.sources, key=lambda source: source.split != "test"):
         for task in _select(source, recipe.seed, bool(recipe.policies_of(source) and recipe.samples_of(source)), begun):
             chosen.setdefault(task.instance_id.lower(), (source, task))
