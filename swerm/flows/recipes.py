@@ -64,7 +64,8 @@ def recipe_flow(recipe: str, with_training: bool = True) -> None:
     if loaded.ablate:
         _study(loaded, with_training)
     elif loaded.train and with_training:
-        stage("train and evaluate", train.train, loaded.train, str(Path(loaded.mix.out, loaded.mix.name)), loaded.seed)
+        data = str(Path(loaded.mix.out, loaded.mix.name))
+        stage("train and evaluate", train.train, loaded.train, data, loaded.seed, other="set aside")
     _tell_the_truth(failures)
 
 
