@@ -37,7 +37,7 @@ def base_of(model: str) -> str | None:
 
 
 def weights_fingerprint(model: str) -> str:
-    """Changes whenever the weights or their configuration do, also in an adapter's base."""
+    """Changes whenever the weights or their configuration do, also in an adapter's local base."""
     folder = local_folder(model, ["config.json"])
     if hub_id(model):
         own = folder.name  # The Hub's cache names a folder by its commit.

@@ -10,7 +10,10 @@ from safetensors.torch import load_file, save_file
 from swerm import RewardModel
 from swerm.model import read_info
 from swerm.model.files import published_files
-from swerm.outputs import Output, kinds
+from swerm.outputs import Occupied, Output, kinds
+from swerm.pipeline.build import ablate
+from swerm.pipeline.train import study_table, train_arm
+from swerm.recipe import load_recipe
 from swerm.records import Trajectory
 from swerm.store import Store
 from swerm.trainer.loop import Run
@@ -73,6 +76,27 @@ def test_a_recipe_sets_the_earlier_model_aside_and_only_once_the_new_one_is_whol
     assert "from step 2" in done.out and "model.earlier-1" in done.out
     assert hashes("model.earlier-1") == first
     assert [line["step"] for line in jsonl(Path("model/metrics.jsonl"))] == [1, 2, 2]
+
+
+def test_a_study_sets_its_earlier_models_aside_and_spares_a_users_table(train, built, tmp_path):
+    settings = {"model": "base", "batch_size": 2, "max_steps": 1}
+    mix = {"validation_repos": ["owner/repo0", "owner/repo1"], "max_tokens": 4096}
+    path = write_recipe(
+        tmp_path, store=built / "store", mix=mix, ablate={"studies": ["scale"], "sizes": [6]}, train=settings
+    )
+    recipe = load_recipe(path)
+    (arm,) = ablate(recipe)
+    for steps in (1, 2):
+        train_arm(recipe, recipe.train.model_copy(update={"max_steps": steps}), recipe.ablate, arm)
+        study_table(recipe.train, recipe.ablate, [arm])
+    assert {path.name for path in Path("ablations/scale-6").iterdir()} == {"model", "model.earlier-1"}
+    assert not list(Path("ablations").rglob("*.parquet"))
+    Path("ablations/.table.csv.swerm").unlink()  # As release 0.1 left it.
+    study_table(recipe.train, recipe.ablate, [arm])
+    Path("ablations/table.csv").write_text("mine")
+    with pytest.raises(Occupied):
+        study_table(recipe.train, recipe.ablate, [arm])
+    assert Path("ablations/table.csv").read_text() == "mine"
 
 
 def test_a_second_training_cannot_write_into_a_running_one(train):
