@@ -1,6 +1,9 @@
 """Public names for things that a user gave as local paths, such as a tokenizer or a checkpoint used as a policy."""
 
+import json
+import os
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -33,10 +36,11 @@ def public_location(location: str) -> str:
     """A Hub id as it is, and a local file or folder by its name alone."""
     path = Path(location)
     if path.is_absolute() or path.exists():
-        return _last_part(str(path.absolute()))
+        return _last_part(os.path.normpath(path.absolute()))
     return _PATH_TO_THE_END.sub(lambda found: _last_part(found[0]), location)
 
 
+@lru_cache(maxsize=4096)
 def public_text(text: str) -> str:
     """A message with each path cut down to its last part."""
     return _PATH_IN_TEXT.sub(lambda path: _last_part(path[0]), mask_name(text))
@@ -49,3 +53,21 @@ def public_values(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [public_values(item) for item in value]
     return public_name(value) if isinstance(value, str) else value
+
+
+def public_sampling(sampling: str) -> str:
+    """A rollout's settings, which are JSON text and name its model."""
+    try:
+        values = json.loads(sampling)
+    except ValueError:
+        return public_text(sampling)
+    public = public_values(values)
+    return sampling if public == values else json.dumps(public)
+
+
+PUBLIC_COLUMNS: dict[str, Callable[[str], str]] = {
+    **dict.fromkeys(["instance_id", "repo", "source", "policy", "scaffold", "run", "slot"], public_name),
+    **dict.fromkeys(["exit_status", "cut_short", "unusable"], public_text),
+    "sampling": public_sampling,
+}
+"""The columns that can hold a local path, and how each is published."""

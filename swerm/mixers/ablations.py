@@ -12,6 +12,7 @@ from swerm.errors import UserError
 from swerm.manifest import Manifest
 from swerm.mixers import balance
 from swerm.mixers.mix import Candidates, make_manifest
+from swerm.names import public_name
 from swerm.recipe import Ablate, Mix
 
 MAX_SOURCES_FOR_ALL_SUBSETS = 4
@@ -27,11 +28,12 @@ def _arms(study: str, pool: Candidates, plan: Ablate) -> Arms:
         return {f"{yes}to{no}": (every, {"ratio": (yes, no)}) for yes, no in plan.ratios}
     if study == "policy":
         policies = sorted(pool.train["policy"].unique())
-        if plan.on_policy not in policies or len(policies) < 2:
+        on_policy = public_name(plan.on_policy or "")
+        if not on_policy or on_policy not in policies or len(policies) < 2:
             raise UserError(
                 f"it needs two policies, and `on_policy` set to the evaluated one of: {', '.join(policies)}"
             )
-        own = pl.col("policy") == plan.on_policy
+        own = pl.col("policy") == on_policy
         return {"on-policy": (own, {}), "off-policy": (~own, {}), "mixed": (every, {})}
     if study == "source":
         sources = sorted(pool.train["source"].unique())

@@ -9,6 +9,7 @@ from math import gcd
 import polars as pl
 
 from swerm.errors import UserError
+from swerm.names import public_name
 from swerm.recipe import Mix
 
 _LABEL = pl.col("resolved")
@@ -38,7 +39,9 @@ def cap(rows: pl.DataFrame, mix: Mix) -> pl.DataFrame:
 def largest(rows: pl.DataFrame, mix: Mix) -> pl.DataFrame:
     """The largest split that the pool allows, with the columns that give its order."""
     weights = {
-        column: given for column, given in (("policy", mix.policy_weights), ("source", mix.source_weights)) if given
+        column: {public_name(name): value for name, value in given.items()}
+        for column, given in (("policy", mix.policy_weights), ("source", mix.source_weights))
+        if given
     }
     weight = pl.lit(1.0)
     for column, given in weights.items():

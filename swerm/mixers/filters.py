@@ -4,30 +4,28 @@ from collections.abc import Collection
 
 import polars as pl
 
+from swerm.mixers.held_out import EXCLUDED, IN_HELD_OUT_SPLIT, SAME_ISSUE
+from swerm.mixers.spelling import task_key
 from swerm.recipe import Mix
-from swerm.records import upstream_repo
 
 UNSOLVED = "no attempt solved the task"
 
 
-def filter_training(
-    rows: pl.DataFrame, mix: Mix, unusable: Collection[str], benchmark: Collection[str]
-) -> tuple[pl.DataFrame, dict[str, int]]:
-    """The rows that may be trained on, and the drops. `benchmark` holds the task ids to keep out."""
-    held, train = rows.filter(pl.col("split") != "train"), rows.filter(pl.col("split") == "train")
+def filter_training(rows: pl.DataFrame, mix: Mix, unusable: Collection[str]) -> tuple[pl.DataFrame, dict[str, int]]:
+    """The rows that may be trained on, and the drops. `unusable` holds the ids of tasks whose controls failed."""
     task = pl.col("task")
     solved = rows.filter("resolved")["task"].implode()
-    excluded_repos = {upstream_repo(name) for name in benchmark} - {""} if mix.exclude_by == "repo" else set()
-    reasons = {
-        "also in a held-out split": pl.col("group").is_in(held["group"].implode()) | task.is_in(held["task"].implode()),
-        "in an excluded benchmark": task.is_in([n.lower() for n in benchmark])
-        | pl.col("repo").is_in([*excluded_repos]),
-        "unusable task": task.is_in([name.lower() for name in unusable]),
+    unusable_tasks = pl.select(task_key(pl.lit(pl.Series(list(unusable), dtype=pl.String)))).to_series()
+    reasons = {reason: pl.col("barred").eq_missing(reason) for reason in (IN_HELD_OUT_SPLIT, SAME_ISSUE, EXCLUDED)}
+    reasons |= {
+        "unusable task": task.is_in(unusable_tasks.implode()),
         "duplicate": pl.col("id") != pl.col("id").min().over("content"),
         UNSOLVED: ~task.is_in(solved) & mix.drop_unsolved_tasks,
     }
+    train = rows.filter(split="train")
     drops = {}
     for reason, dropped in reasons.items():
-        before, train = len(train), train.filter(~dropped)
-        drops[reason] = before - len(train)
+        kept = train.filter(~dropped)
+        drops[reason] = len(train) - len(kept)
+        train = kept
     return train, drops

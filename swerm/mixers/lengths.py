@@ -1,30 +1,41 @@
-"""Token counts, cached in the store by trajectory, renderer and tokenizer."""
+"""Token counts, cached in the store by trajectory, renderer, tokenizer and masking rules."""
 
 import os
 from pathlib import Path
 
 import polars as pl
 
+from swerm import masking
 from swerm.console import Progress, warn
+from swerm.masking.trajectories import masked_by_todays_rules
 from swerm.parallel import by_size, ordered_map
-from swerm.records import Length, Trajectory
+from swerm.records import Length, Trajectory, fingerprint
 from swerm.store import Store, from_row
 from swerm.tokens import Tokenizer, Uncountable
 
-BODY = ["digest", "id", "task", "messages", "patch"]
+BODY = ["digest", "id", "task", "messages", "patch", "masking"]
 SAVE_EVERY = 5000
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "swerm").expanduser()
+
+
+def length_key(tokenizer: Tokenizer) -> str:
+    """Rows are counted as they are written, which is masked."""
+    return fingerprint(tokenizer.fingerprint, "masking", masking.VERSION)
 
 
 def _cached(store: Store, tokenizer: Tokenizer) -> pl.DataFrame:
     rows = store.columns(Length, "digest", "counter", "num_tokens")
-    return rows.filter(pl.col("counter") == tokenizer.fingerprint).drop("counter")
+    return rows.filter(pl.col("counter") == length_key(tokenizer)).drop("counter")
 
 
 def with_lengths(rows: pl.DataFrame, store: Store, tokenizer: Tokenizer, workers: int) -> pl.DataFrame:
     """Adds `num_tokens`, which is null for a row that the tokenizer cannot count."""
     cache = store
     if store.read_only:
-        cache = Store(Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "swerm").expanduser(), create=True)
+        cache = Store(cache_folder(), create=True)
     known = pl.concat([_cached(place, tokenizer) for place in {store, cache}])
     missing = rows.join(known, "digest", "anti")["digest"].to_list()
 
@@ -32,20 +43,19 @@ def with_lengths(rows: pl.DataFrame, store: Store, tokenizer: Tokenizer, workers
         lengths = []
         for trajectory in (from_row(Trajectory, row) for row in parts[part]()):
             try:
-                length = tokenizer.count(tokenizer.renderer.render(trajectory))
-                lengths.append(Length(trajectory.digest, tokenizer.fingerprint, length))
+                length = tokenizer.count(tokenizer.renderer.render(masked_by_todays_rules(trajectory)))
+                lengths.append(Length(trajectory.digest, length_key(tokenizer), length))
             except Uncountable as error:
                 warn(f"Trajectory {trajectory.id} is left out: the tokenizer cannot count it ({str(error)[:100]})")
         return lengths
 
     if missing:
         fork = tokenizer.wants_processes()
-        parts, progress = (
-            store.rows_by_part(Trajectory, "digest", missing, BODY),
-            Progress("Counting tokens", len(missing)),
-        )
+        parts = store.rows_by_part(Trajectory, "digest", missing, BODY)
+        progress = Progress("Counting tokens", len(missing))
         for group in by_size(ordered_map(count, range(len(parts)), workers, fork=fork), len, SAVE_EVERY):
-            cache.add(lengths := [length for part in group for length in part])
+            lengths = [length for part in group for length in part]
+            cache.add(lengths)
             progress.advance(len(lengths))
         known = pl.concat([known, _cached(cache, tokenizer)])
     return rows.join(known.unique("digest"), "digest", "left")

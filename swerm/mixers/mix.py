@@ -1,22 +1,28 @@
 """From a store to a manifest: a pure function of the store's contents, the recipe and the seed."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import starmap
 
 import polars as pl
+import pyarrow as pa
 
-from swerm import index, prompt
+from swerm import index, masking, prompt
 from swerm.errors import UserError
-from swerm.manifest import Manifest, Pin
-from swerm.mixers import balance, splits
+from swerm.manifest import SPLITS, Manifest, Pin, without_local_paths
+from swerm.mixers import balance
 from swerm.mixers.filters import UNSOLVED, filter_training
+from swerm.mixers.held_out import NamedTask, split_rows
 from swerm.mixers.lengths import with_lengths
+from swerm.names import public_name
+from swerm.parallel import by_size
 from swerm.recipe import Mix, Recipe
+from swerm.records import Trajectory
 from swerm.store import Store
 from swerm.tokens import Tokenizer
 
+TEXT_BATCH_BYTES = 32 << 20
 _KINDS = ["split", "source", "policy", "resolved", "origin"]
 
 
@@ -32,29 +38,37 @@ class Candidates:
     drops: dict[str, int]
 
 
-def split_store(store: Store, recipe: Recipe) -> tuple[pl.DataFrame, int, list[str]]:
+def indexed_rows(store: Store, recipe: Recipe) -> pl.DataFrame:
+    """The narrow columns of every trajectory, labelled or not, with policies and sources by their public names."""
+    rows = index.labelled(store, "instance_id", "repo", "source", "policy", "held_out", "content")
+    names = {name: public_name(name) for column in ("source", "policy") for name in rows[column].drop_nulls().unique()}
+    tested = [public_name(source.name) for source in recipe.sources if source.split == "test"]
+    rows = rows.with_columns(pl.col("source", "policy").replace(names))
+    return rows.with_columns(held_out=pl.col("held_out").fill_null(False) | pl.col("source").is_in(tested))
+
+
+def _task_texts(store: Store) -> Iterator[pl.DataFrame]:
+    for parts in by_size(store.scan(Trajectory, "digest", "task"), lambda part: part.nbytes, TEXT_BATCH_BYTES):
+        yield pl.DataFrame(pa.concat_tables(parts))
+
+
+def split_store(store: Store, recipe: Recipe, named: Sequence[NamedTask]) -> tuple[pl.DataFrame, int, list[str]]:
     """The labelled rows with their splits, the number without a label, and the groups to pin."""
-    everything = index.labelled(store, "instance_id", "repo", "source", "policy", "held_out", "content")
-    tested = [source.name for source in recipe.sources if source.split == "test"]
-    rows = everything.drop_nulls("resolved").with_columns(
-        task=pl.col("instance_id").str.to_lowercase(),
-        held_out=pl.col("held_out") | pl.col("source").is_in(tested),
-        origin=pl.when(pl.col("grader") > 0).then(pl.lit("swerm")).otherwise(pl.lit("published")),
-    )
-    if rows.is_empty():
+    everything = indexed_rows(store, recipe)
+    unlabelled = everything["resolved"].null_count()
+    if unlabelled == len(everything):
         raise UserError(
             f"None of the {len(everything):,} trajectories in {store.location} has a label. "
             "Import runs with their results files, or run `swerm label`."
         )
-    rows, pinned = splits.assign(rows, recipe.mix)
-    return rows, len(everything) - len(rows), pinned
+    rows, pinned = split_rows(everything, _task_texts(store), named, recipe.mix)
+    origin = pl.when(pl.col("grader") > 0).then(pl.lit("swerm")).otherwise(pl.lit("published"))
+    return rows.drop_nulls("resolved").with_columns(origin=origin), unlabelled, pinned
 
 
-def candidates(
-    rows: pl.DataFrame, unlabelled: int, store: Store, recipe: Recipe, benchmark: Collection[str], workers: int
-) -> Candidates:
+def candidates(rows: pl.DataFrame, unlabelled: int, store: Store, recipe: Recipe, workers: int) -> Candidates:
     tokenizer = Tokenizer(recipe.tokenizer)
-    train, drops = filter_training(rows, recipe.mix, index.failed_controls(store)["instance_id"].to_list(), benchmark)
+    train, drops = filter_training(rows, recipe.mix, index.failed_controls(store)["instance_id"].to_list())
     kept = pl.concat([train, rows.filter(pl.col("split") != "train")])  # Only these need counting.
     counted = with_lengths(kept, store, tokenizer, workers).drop_nulls("num_tokens")
     ranks = [int.from_bytes(hashlib.sha256(f"{recipe.seed} {name}".encode()).digest()[:8]) for name in counted["id"]]
@@ -89,6 +103,7 @@ def make_manifest(pool: Candidates, mix: Mix) -> tuple[Manifest, pl.DataFrame]:
         resolve_rate=pool.resolve_rate,
         drops={reason: count for reason, count in drops.items() if count},
         counts=rows.group_by(_KINDS).len("rows").sort(_KINDS).to_dicts(),
-        splits={s: list(starmap(Pin, pins[s,].iter_rows())) for s in ("train", "validation", "test") if (s,) in pins},
+        splits={s: list(starmap(Pin, pins[s,].iter_rows())) for s in SPLITS if (s,) in pins},
+        masking=masking.VERSION,
     )
-    return manifest, train
+    return without_local_paths(manifest), train

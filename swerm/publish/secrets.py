@@ -1,5 +1,6 @@
 """Finds what must not be published in the files of a built data set."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,15 @@ import msgspec
 import pyarrow.parquet as pq
 
 from swerm.masking import mask
+from swerm.names import PUBLIC_COLUMNS
 
 BATCH_ROWS = 16
+_TAG = re.compile(r"(</?rm:[a-z]+/?>)")
+
+
+def mask_prompt(text: str) -> str:
+    """Masks each text between the prompt's tags alone, as it was masked before it was rendered."""
+    return text if mask(text) == text else "".join(map(mask, _TAG.split(text)))
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -20,8 +28,11 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
 
 
-def _holds_secret(value: Any) -> bool:
-    return any(mask(text) != text for text in _texts(value))
+def _holds_secret(column: str, value: Any) -> bool:
+    if column == "messages":  # The pool keeps them as JSON text.
+        value = msgspec.json.decode(value)
+    masking = mask_prompt if column == "prompt" else mask
+    return any(masking(text) != text for text in _texts(value))
 
 
 def _in_shard(path: Path) -> str | None:
@@ -29,14 +40,16 @@ def _in_shard(path: Path) -> str | None:
         rows = (row for batch in shard.iter_batches(BATCH_ROWS) for row in batch.to_pylist())
         for number, row in enumerate(rows, 1):
             for column, value in row.items():
-                # The pool keeps its messages as JSON text.
-                if _holds_secret(msgspec.json.decode(value) if column == "messages" else value):
+                if _holds_secret(column, value):
                     return f"row {number:,}, column {column}"
+                if value and column in PUBLIC_COLUMNS and PUBLIC_COLUMNS[column](value) != value:
+                    return f"row {number:,}, column {column} (a local path)"
     return None
 
 
 def find_secret(path: Path) -> str | None:
-    """Where the first secret stands in a shard or a text file, or None. The answer never quotes the secret."""
+    """Where the first secret stands in a shard or a text file, or a local path in a shard's names. It quotes none."""
     if path.suffix == ".parquet":
         return _in_shard(path)
-    return "its text" if _holds_secret(path.read_text("utf-8", "replace")) else None
+    text = path.read_text("utf-8", "replace")
+    return None if mask(text) == text else "its text"

@@ -1,9 +1,9 @@
 """Writes a manifest's rows as Parquet shards. The same manifest always gives the same bytes."""
 
-import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,17 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from swerm import columns
+from swerm import columns, masking
 from swerm.console import Progress
 from swerm.errors import UserError
-from swerm.files import exclusive
 from swerm.manifest import FILE, Manifest, Pin
+from swerm.masking.trajectories import masked_by_todays_rules
+from swerm.names import PUBLIC_COLUMNS
+from swerm.outputs import Output, kinds
 from swerm.parallel import by_size, ordered_map
-from swerm.prompt import ANSWERS
-from swerm.records import Trajectory
+from swerm.prompt import ANSWERS, Chat
+from swerm.publish.secrets import mask_prompt
+from swerm.records import Trajectory, fingerprint
 from swerm.spill import Spill
 from swerm.store import Store, from_row
 from swerm.tokens import Tokenizer
@@ -41,29 +44,6 @@ SCHEMA = pa.schema(
 
 
 @contextmanager
-def replacing(folder: Path, marker: str) -> Iterator[Path]:
-    """A folder to fill, which then takes the place of `folder`. Only a folder of ours is ever replaced."""
-    if folder.exists() and any(folder.iterdir()) and not (folder / marker).exists():
-        raise UserError(f"{folder} holds files that swerm did not write. Move them, or choose another folder.")
-    partial, old = (folder.with_name(f".{folder.name}.{state}") for state in ("partial", "old"))
-
-    def tidy() -> None:
-        for leftover in (partial, old):
-            shutil.rmtree(leftover, ignore_errors=True)
-
-    with exclusive(f"writing {folder.resolve()}"):
-        tidy()
-        try:
-            partial.mkdir(parents=True)
-            yield partial
-            if folder.exists():
-                folder.rename(old)
-            partial.rename(folder)
-        finally:
-            tidy()
-
-
-@contextmanager
 def stored_rows(store: Store, digests: Collection[str], beside: Path) -> Iterator[Callable[[str], dict[str, Any]]]:
     """Gives the rows in any order, after one pass over the store."""
     with tempfile.TemporaryFile(dir=beside) as file:
@@ -83,38 +63,86 @@ def write_shard(path: Path, schema: pa.Schema, groups: Iterable[pa.Table]) -> No
             writer.write_table(group)
 
 
-def write_shards(manifest: Manifest, store: Store, tokenizer: Tokenizer, folder: Path, workers: int) -> None:
-    if tokenizer.fingerprint != manifest.counter:
-        raise UserError(
-            f"The manifest was counted with {manifest.tokenizer} and renderer {manifest.renderer}, and "
-            f"{tokenizer.name} now counts otherwise. Give the same files with --tokenizer, or build a new split."
-        )
+def with_public_names(trajectory: Trajectory) -> Trajectory:
+    names: dict[str, Any] = {}
+    for name, make_public in PUBLIC_COLUMNS.items():
+        if value := getattr(trajectory, name, ""):
+            names[name] = make_public(value)
+    return replace(trajectory, **names)
+
+
+def _masked_fit(trajectory: Trajectory, tokenizer: Tokenizer, limit: int, length: int) -> tuple[Chat, int, bool]:
+    """A cut can leave what looks like a secret, such as the start of a long name. Masking that changes the length."""
+    room = limit
+    while True:
+        prompt, fitted_length, shortened = tokenizer.fit(trajectory, room, length)
+        if not shortened:
+            return prompt, fitted_length, False
+        clean = [message | {"content": mask_prompt(message["content"])} for message in prompt]
+        clean_length = fitted_length if clean == prompt else tokenizer.count(clean)
+        if clean_length <= limit:
+            return clean, clean_length, True
+        room -= clean_length - limit
+
+
+def _row(stored: Trajectory, pin: Pin, manifest: Manifest, tokenizer: Tokenizer) -> dict[str, Any]:
+    if manifest.masking:
+        trajectory = with_public_names(masked_by_todays_rules(stored))
+        prompt, length, shortened = _masked_fit(trajectory, tokenizer, manifest.max_tokens, pin.num_tokens)
+    else:
+        trajectory = stored
+        was_masked_since = stored.masking and stored.masked
+        if was_masked_since and tokenizer.count(tokenizer.renderer.render(stored)) != pin.num_tokens:
+            raise UserError(
+                f"Trajectory {stored.id} was masked after this manifest was made, so this pool cannot give its old "
+                "bytes. Name the store that made the manifest, or build a new split."
+            )
+        prompt, length, shortened = tokenizer.fit(trajectory, manifest.max_tokens, pin.num_tokens)
+    return {name: getattr(trajectory, name) for name in [*_ORIGIN, "finished"]} | {
+        "trajectory_id": trajectory.id,
+        "prompt": prompt,
+        "completion": [{"role": "assistant", "content": ANSWERS[pin.resolved]}],
+        "resolved": pin.resolved,
+        "shortened": shortened,
+        "num_tokens": length,
+    }
+
+
+def _write_splits(manifest: Manifest, store: Store, tokenizer: Tokenizer, folder: Path, workers: int) -> None:
     digests = [pin.digest for pins in manifest.splits.values() for pin in pins]
     progress = Progress("Writing rows", len(digests))
 
     def size(pin: Pin) -> int:
         return min(pin.num_tokens, manifest.max_tokens)
 
-    def row(pin: Pin) -> dict[str, Any]:
-        trajectory = from_row(Trajectory, stored(pin.digest))
-        prompt, length, shortened = tokenizer.fit(trajectory, manifest.max_tokens, pin.num_tokens)
-        return {name: getattr(trajectory, name) for name in [*_ORIGIN, "finished"]} | {
-            "trajectory_id": trajectory.id,
-            "prompt": prompt,
-            "completion": [{"role": "assistant", "content": ANSWERS[pin.resolved]}],
-            "resolved": pin.resolved,
-            "shortened": shortened,
-            "num_tokens": length,
-        }
-
     def group(pins: list[Pin]) -> pa.Table:
-        rows = [row(pin) for pin in pins]
+        rows = [_row(from_row(Trajectory, stored(pin.digest)), pin, manifest, tokenizer) for pin in pins]
         progress.advance(len(rows))
         return columns.table(rows, SCHEMA)
 
-    with replacing(folder, FILE) as partial, stored_rows(store, digests, partial) as stored:
+    with stored_rows(store, digests, folder) as stored:
         for split, pins in manifest.splits.items():
             for number, shard in enumerate(by_size(pins, size, SHARD_TOKENS)):
                 groups = ordered_map(group, by_size(shard, size, GROUP_TOKENS), workers)
-                write_shard(partial / f"{split}-{number:05}.parquet", SCHEMA, groups)
-        manifest.save(partial / FILE)
+                write_shard(folder / f"{split}-{number:05}.parquet", SCHEMA, groups)
+
+
+def write_shards(
+    manifest: Manifest, store: Store, tokenizer: Tokenizer, folder: Path, workers: int, inputs: Iterable[str]
+) -> bool:
+    """Returns whether anything had to be written."""
+    if tokenizer.fingerprint != manifest.counter:
+        raise UserError(
+            f"The manifest was counted with {manifest.tokenizer} and renderer {manifest.renderer}, and "
+            f"{tokenizer.name} now counts otherwise. Give the same files with --tokenizer, or build a new split."
+        )
+    if manifest.masking not in (0, masking.VERSION):
+        raise UserError(f"The manifest needs version {manifest.masking} of the masking rules. Upgrade swerm.")
+    encoded = manifest.encode()
+    with Output(folder, kinds.SHARDS, fingerprint(encoded), inputs=inputs, other="replace") as out:
+        if out.finished:
+            return False
+        _write_splits(manifest, store, tokenizer, out.staging, workers)
+        (out.staging / FILE).write_bytes(encoded)
+        out.commit()
+    return True

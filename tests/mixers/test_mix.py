@@ -168,7 +168,7 @@ def test_ablations_share_a_held_out_split_and_come_back_byte_for_byte(store, toy
         tmp_path, mix={"tokenizer": toy / "moe"}, ablate={"sizes": [30, 90, 99999], "on_policy": "weak"}
     )
     assert "No scale-99999" in swerm("ablate", recipe).err
-    arms = {path.stem: load_manifest(path) for path in (tmp_path / "ablations").iterdir()}
+    arms = {path.stem: load_manifest(path) for path in (tmp_path / "ablations").glob("*.json")}
     assert Counter(name.split("-")[0] for name in arms) == {
         "scale": 2,
         "ratio": 5,

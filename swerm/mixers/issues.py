@@ -1,0 +1,144 @@
+"""Finds the same issue under different ids, by its text without the scaffold's template.
+
+Known templates are cut off at their markers. For any other, the text is split into phrases, and a phrase that many
+tasks share counts as template. Two texts hold the same issue if they are equal, or one holds nearly all of the other.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import polars as pl
+
+# What stands before and after the issue, in the prompts of the common scaffolds. They are cut off in this order.
+_FRAMES = [
+    ("<pr_description>", "</pr_description>"),
+    ("<issue_description>", "</issue_description>"),
+    ("<github_issue>", "</github_issue>"),
+    ("<problem_statement>", "</problem_statement>"),
+    ("<issue>", "</issue>"),
+    ("[ISSUE]", "[/ISSUE]"),
+    ("--- BEGIN ISSUE ---", "--- END ISSUE ---"),
+    ("Here's the issue text:\nISSUE:", "\nINSTRUCTIONS:"),
+    ("Please solve this issue:", "You can execute bash commands"),
+    ("# Problem Statement\n", "IMPORTANT: You should ONLY"),
+    ("Task Description:\n", "Current terminal state:"),
+]
+_PREAMBLE = "Consider the following PR description:"
+_DEMONSTRATION_END = "--- END OF DEMONSTRATION ---"
+
+MOST_SHARERS = 8
+"""A phrase of more tasks than this, or a whole text of more repositories, is a template's."""
+MOST_WORDINGS = 16
+"""How many different texts of one task are compared by their phrases, which bounds the number of pairs."""
+LEAST_LETTERS = 12
+"""A shorter text or phrase, such as "Fix the bug", tells no task from another."""
+LEAST_CONTAINED_LETTERS = 40
+CONTAINED_SHARE = 0.9
+
+
+def issue_in(task: str) -> tuple[str, bool]:
+    """The issue in a task's text, and whether a known template was cut off."""
+    issue = task.rpartition(_DEMONSTRATION_END)[2]
+    is_cut = False
+    for opening, closing in _FRAMES:
+        inside, is_closed, _ = issue.partition(opening)[2].rpartition(closing)
+        if is_closed:
+            issue, is_cut = inside, True
+    return issue.strip().removeprefix(_PREAMBLE), is_cut
+
+
+def _phrases_of(issues: pl.Series) -> pl.Series:
+    """Each text's phrases, of lower-case letters and digits only."""
+    text = issues.str.replace_many([": ", ". ", "? ", "! ", "<", ">"], ["\n"]).str.to_lowercase()
+    return text.str.replace_all(r"[^\p{L}\p{N}\n]+", "").str.split("\n")
+
+
+@dataclass(frozen=True)
+class Issues:
+    of_row: pl.DataFrame
+    """By `digest`, the hash of each row's `issue`, or null where its text names none."""
+    same: pl.DataFrame
+    """Pairs of `issue` and `other` that differ in wording only, in both orders."""
+
+    def with_other_wordings(self, issues: pl.Series) -> pl.Series:
+        issues = issues.drop_nulls().unique()
+        return pl.concat([issues, self.same.filter(pl.col("issue").is_in(issues.implode()))["other"]])
+
+
+def _read(batches: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """Each row's issue, each issue's outline, and its phrases. Only hashes are kept, and each text is read once."""
+    rows, texts, phrases = [], [], []
+    seen_texts: set[int] = set()
+    seen_wordings: set[int] = set()
+    for batch in batches:
+        batch = batch.with_columns(pl.col("task").fill_null("")).with_columns(text=pl.col("task").hash())
+        rows.append(batch.select("digest", "text"))
+        new = batch.unique("text")
+        new = new.filter(pl.Series([text not in seen_texts for text in new["text"]], dtype=pl.Boolean))
+        seen_texts.update(new["text"])
+        cut = pl.DataFrame(list(map(issue_in, new["task"])), {"body": pl.String, "is_cut": pl.Boolean}, orient="row")
+        whole = pl.col("phrase").list.join("")
+        new = new.select("text", is_cut=cut["is_cut"], phrase=_phrases_of(cut["body"]))
+        new = new.with_columns(issue=whole.hash(), letters=whole.str.len_bytes())
+        new = new.filter(pl.col("letters") >= LEAST_LETTERS).with_columns(
+            wording=pl.col("phrase").list.join(" ").hash()
+        )
+        texts.append(new.select("text", "issue", "is_cut"))
+        new = new.unique("wording")
+        new = new.filter(pl.Series([wording not in seen_wordings for wording in new["wording"]], dtype=pl.Boolean))
+        seen_wordings.update(new["wording"])
+        each = new.select("issue", "wording", "phrase").explode("phrase").filter(pl.col("phrase") != "")
+        wording = pl.col("wording")
+        phrases.append(
+            each.select(
+                "issue",
+                phrase=pl.col("phrase").hash(),
+                letters=pl.col("phrase").str.len_bytes(),
+                is_end=wording.ne_missing(wording.shift(1)) | wording.ne_missing(wording.shift(-1)),
+            )
+        )
+    all_texts = pl.concat(texts)
+    of_row = pl.concat(rows).unique("digest").join(all_texts, "text").select("digest", "issue")
+    return of_row, all_texts.group_by("issue").agg(pl.col("is_cut").any()), pl.concat(phrases)
+
+
+def _contained(phrases: pl.DataFrame, outlines: pl.DataFrame) -> pl.DataFrame:
+    """The pairs of issues of which one holds the other. `phrases` has no template's phrases."""
+    phrases = phrases.filter(pl.col("letters") >= LEAST_LETTERS)
+    sizes = phrases.group_by("issue").agg(size=pl.col("letters").sum()).join(outlines, "issue")
+    shared = phrases.filter(pl.col("phrase").is_duplicated())
+    pairs = shared.join(shared, "phrase", suffix="_other").filter(pl.col("issue") != pl.col("issue_other"))
+    pairs = pairs.group_by("issue", other="issue_other").agg(
+        common=pl.col("letters").sum(), common_ends=(pl.col("is_end") & pl.col("is_end_other")).sum()
+    )
+    pairs = pairs.join(sizes, "issue").join(sizes, left_on="other", right_on="issue", suffix="_other")
+    smaller, larger = pl.min_horizontal("size", "size_other"), pl.max_horizontal("size", "size_other")
+    # Two texts that begin or end alike may share a template that too few tasks have for it to be known as one.
+    ends = pl.when(pl.col("is_cut") | pl.col("is_cut_other")).then(0).otherwise("common_ends")
+    needed = pl.when(ends == 0).then(CONTAINED_SHARE * smaller).when(ends == 1).then(smaller).otherwise(larger)
+    is_same = (pl.col("common") >= needed) & (pl.col("common") >= LEAST_CONTAINED_LETTERS)
+    return pairs.filter(is_same).select("issue", "other")
+
+
+def find_issues(rows: pl.DataFrame, batches: Iterable[pl.DataFrame]) -> Issues:
+    """`rows` have `digest`, `repo` and the id as `task`. Batches, at least one, have `digest` and the `task` text."""
+    of_row, outlines, phrases = _read(batches)
+    uses = rows.select("digest", "task", "repo").join(of_row, "digest")
+    uses = uses.group_by("issue").agg(
+        owner=pl.col("task").min(),
+        first_row=pl.col("digest").min(),
+        tasks=pl.col("task").n_unique(),
+        repos=pl.col("repo").filter(pl.col("repo") != "").n_unique(),
+    )
+    # One sentence for every task, such as "Solve the issue in ISSUE.md", is no issue.
+    is_everywhere = (pl.col("repos") >= 3) & (2 * pl.col("tasks") > rows["task"].n_unique())
+    uses = uses.filter((pl.col("repos") <= MOST_SHARERS) & ~is_everywhere)
+    owners = uses.select("issue", owner=pl.col("owner").rank("dense"))
+    phrases = phrases.group_by("issue", "phrase").agg(pl.col("letters").first(), pl.col("is_end").any())
+    sharers = phrases.filter(pl.col("phrase").is_duplicated()).join(owners, "issue")
+    templates = sharers.group_by("phrase").agg(pl.col("owner").n_unique()).filter(pl.col("owner") > MOST_SHARERS)
+    phrases = phrases.join(templates, "phrase", "anti")
+    uses = uses.join(phrases, "issue", "semi")
+    compared = uses.sort("first_row").group_by("owner").head(MOST_WORDINGS).select("issue")
+    same = _contained(phrases.join(compared, "issue", "semi"), outlines)
+    return Issues(of_row.join(uses, "issue", "semi"), same)
