@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from swerm.errors import UserError
 from swerm.hub import hub_id, local_folder
+from swerm.names import public_location
 from swerm.outputs import finished_work, kinds
 from swerm.parallel import cores, ordered_map
 from swerm.records import fingerprint
@@ -16,7 +16,6 @@ from swerm.records import fingerprint
 ADAPTER_CONFIG = "adapter_config.json"
 BASE_KEY = "base_model_name_or_path"
 _WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin", "adapter_model.bin", "config.json", ADAPTER_CONFIG)
-_IN_HUB_CACHE = re.compile(r"/models--([^/]+?)--([^/]+)/snapshots/[^/]+$")
 
 
 def adapter_config(model: str) -> dict[str, Any] | None:
@@ -56,15 +55,6 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def public_name(model: str) -> str:
-    """What others can call a model: its Hub id where that is known, and otherwise its folder's name."""
-    if hub_id(model):
-        return model
-    path = Path(model).resolve()
-    cached = _IN_HUB_CACHE.search(path.as_posix())
-    return f"{cached[1]}/{cached[2]}" if cached else path.name
-
-
 def published_files(folder: Path) -> dict[str, Path | bytes]:
     """The files that make up a trained model, by their names in a repository. None of them holds a local path."""
     work = finished_work(folder, kinds.MODEL)
@@ -77,5 +67,5 @@ def published_files(folder: Path) -> dict[str, Path | bytes]:
     config = adapter_config(str(folder))
     if config and config.get(BASE_KEY):
         # The saved file keeps the path, since transformers finds the base by it.
-        files[ADAPTER_CONFIG] = json.dumps(config | {BASE_KEY: public_name(config[BASE_KEY])}, indent=2).encode()
+        files[ADAPTER_CONFIG] = json.dumps(config | {BASE_KEY: public_location(config[BASE_KEY])}, indent=2).encode()
     return files

@@ -7,8 +7,8 @@ import transformers
 
 from swerm import prompt
 from swerm.model import META_FILE, ModelInfo
-from swerm.model.files import public_name
 from swerm.model.loading import load_for_training
+from swerm.names import public_location
 from swerm.recipe import Train
 from swerm.trainer.step import Learner
 
@@ -70,7 +70,7 @@ def save_description(info: ModelInfo, base: str, rows: int, metrics: dict[str, f
     if not info.is_calibrated:
         figures += ". Its scores are not calibrated"
     card = CARD.format(
-        base=public_name(base), rows=rows, info=info, metrics=figures, system=prompt.SYSTEM, user=prompt.USER
+        base=public_location(base), rows=rows, info=info, metrics=figures, system=prompt.SYSTEM, user=prompt.USER
     )
     (folder / "README.md").write_text(card, "utf-8")
     (folder / META_FILE).write_text(info.encode(), "utf-8")
