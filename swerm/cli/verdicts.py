@@ -5,7 +5,7 @@ from typing import Literal
 
 
 def label(recipe: Path) -> bool:
-    """Test the stored patches, imported ones too, that belong to the recipe's tasks and have no verdict of ours."""
+    """Test the stored patches of the recipe's tasks, imported ones too, that have no up-to-date verdict of ours."""
     from swerm.pipeline import label, tasks
     from swerm.recipe import load_recipe
 
@@ -37,7 +37,7 @@ def grade(
         workers: How many tests run at once. Default: the number of cores.
         store: Where controls and verdicts are kept. Default: OUT/store.
         fail_to_pass_only: Do not count pass-to-pass tests.
-        gold_runs: Run the gold patch this often, to find flaky tasks.
+        gold_runs: Run the gold patch at least this often, to find flaky tests before a patch meets them.
         timeout: The longest that a gold run may take, in seconds. Default: 1800.
         memory_gb: The memory limit of a container. Default: 16.
         mirror: A registry to pull Docker Hub's images from.

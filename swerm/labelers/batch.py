@@ -20,27 +20,44 @@ def grade_all(
     """Yields each item with its verdict, as it ends.
 
     Twice as many tasks are open as there are workers, so that the next images are pulled, and the next sandboxes
-    started, while tests run.
+    started, while tests run. A patch whose first run leaves a doubt waits for the task's other patches, since their
+    runs can save it some reruns.
     """
     workers = grader.settings.workers
     tasks, patches = ThreadPoolExecutor(2 * workers), ThreadPoolExecutor(2 * workers)
-    done: queue.SimpleQueue[Future[tuple[T, Verdict]] | Future[None]] = queue.SimpleQueue()
+    done: queue.SimpleQueue[Future[tuple[T, Verdict] | None] | Future[None]] = queue.SimpleQueue()
+
+    def grade_unless_in_doubt(task: Task, item: T) -> tuple[T, Verdict] | None:
+        verdict = grader.grade_unless_in_doubt(task, patch_of(item))
+        return None if verdict is None else (item, verdict)
+
+    def grade(task: Task, item: T) -> tuple[T, Verdict]:
+        return item, grader.grade(task, patch_of(item))
+
+    def run_all(step: Callable[[Task, T], tuple[T, Verdict] | None], task: Task, items: Sequence[T]) -> list[T]:
+        """Returns the items that got no verdict."""
+        futures = [patches.submit(step, task, item) for item in items]
+        for future in futures:
+            future.add_done_callback(done.put)
+        wait(futures)
+        return [item for item, future in zip(items, futures, strict=True) if future.result() is None]
 
     def one_task(task: Task) -> None:
         with grader.working_on(task, len(work[task])):
             with suppress(Outage):  # Each of the task's patches reports it.
                 grader.control(task)
-            futures = [patches.submit(lambda item: (item, grader.grade(task, patch_of(item))), i) for i in work[task]]
-            for future in futures:
-                future.add_done_callback(done.put)
-            wait(futures)
+            in_doubt = run_all(grade_unless_in_doubt, task, work[task])
+            run_all(grade, task, in_doubt)
 
     let_ctrl_c_interrupt()
     try:
         for task in sorted(work, key=lambda task: task.image):
             tasks.submit(one_task, task).add_done_callback(done.put)
-        for _ in range(len(work) + sum(map(len, work.values()))):
-            if (result := done.get().result()) is not None:
+        left = sum(map(len, work.values()))
+        while left:
+            result = done.get().result()
+            if result is not None:
+                left -= 1
                 yield result
     finally:
         # Closing the engine ends the work that is under way, so there is nothing to wait for.

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from swerm.diffs import BadDiff, parse_diff
 from swerm.errors import Outage
-from swerm.labelers.screening import Screen
 from swerm.labelers.trial import Bench, Mode
 from swerm.records import Task
 from swerm.sandboxes.base import Engine
@@ -20,10 +19,9 @@ def passes(engine: Engine, task: Task, command: str, patch: str, seconds: float)
         changes = parse_diff(patch, task.workdir)
     except BadDiff:
         return False
-    screen = Screen(task)
     with engine.lease(task.image) as digest:
-        bench = Bench(task, screen, engine, digest, nullcontext())
-        trial = bench.run(screen(changes).changes, Mode(install=True, probe=False), seconds)
+        bench = Bench(task, engine, digest, nullcontext())
+        trial = bench.run(bench.screen(changes).changes, Mode(install=True, probe=False), seconds)
     if trial.broken:
         raise Outage(f"image: {trial.broken}")
     return bool(changes) and trial.exit_code == "0"

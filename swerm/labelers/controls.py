@@ -1,120 +1,116 @@
 """Controls: the gold patch must resolve and the unfixed code must not. The gold run is what patches are held to."""
 
-import re
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from swerm.errors import Outage
+from swerm.labelers.chance import RUNS_TO_SEE_VARIATION
+from swerm.labelers.gold import GoldRuns, find_gold_mode, shows_network_trouble
+from swerm.labelers.outcomes import failed_in, some
 from swerm.labelers.trial import Bench, Mode, Trial
 from swerm.recipe import Labelling
-from swerm.records import Control, Outcomes, Task
-
-_BEST_FIRST = ("PASSED", "XFAIL", "SKIPPED")
-_NETWORK_TROUBLE = re.compile(
-    r"ConnectionError|ConnectTimeout|ReadTimeout|URLError|gaierror|name resolution|Network is unreachable"
-    r"|Service (Temporarily )?Unavailable|Bad Gateway|Gateway Time|Too Many Requests|\b50[234] == 200"
-)
+from swerm.records import Control, Task
 
 
-def counted_tests(task: Task, pass_to_pass: bool) -> tuple[str, ...]:
-    return task.fail_to_pass + (task.pass_to_pass if pass_to_pass else ())
+@dataclass(frozen=True)
+class ControlRuns:
+    """A new control, with the runs that made it. There are none for a task that is unusable."""
 
-
-def outcomes_of(trial: Trial, control: Control) -> Outcomes:
-    """A test that the probe saw in the gold run counts only if the probe sees it again, whatever the log says."""
-    from_log = set(control.from_log)
-    return {name: (trial.logged if name in from_log else trial.probed).get(name, []) for name in control.expected}
-
-
-def failed_tests(outcomes: Outcomes, expected: Outcomes) -> tuple[str, ...]:
-    """The tests that do worse than under the gold patch. So a skip or an xfail holds only if gold has it too."""
-
-    def holds(cases: list[str], gold: list[str]) -> bool:
-        def at_least(statuses: list[str], level: int) -> int:
-            return sum(status in _BEST_FIRST[:level] for status in statuses)
-
-        no_more_failures = len(cases) - at_least(cases, 3) <= len(gold) - at_least(gold, 3)
-        return no_more_failures and all(at_least(cases, level) >= at_least(gold, level) for level in (1, 2, 3))
-
-    return tuple(name for name, gold in expected.items() if not holds(outcomes.get(name, []), gold))
-
-
-def _some(names: list[str] | tuple[str, ...]) -> str:
-    return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
-
-
-def describe_failures(failed: tuple[str, ...], outcomes: Outcomes) -> str:
-    if not any(outcomes.values()):
-        return "none of the listed tests ran"
-    status = (outcomes[failed[0]] or ["did not run"])[-1].lower()
-    return f"{_some(failed)}: {'failed' if status == 'passed' else status}"
-
-
-def _gold_fault(task: Task, names: tuple[str, ...], gold: Trial) -> str:
-    if gold.broken or gold.cut_off or not gold.applied:
-        return gold.broken or (
-            f"with the gold patch, {gold.cut_off}" if gold.cut_off else "the gold patch does not fit"
-        )
-    seen = gold.logged | gold.probed
-    if failing := [name for name in names if name in seen and seen[name][-1] not in _BEST_FIRST]:
-        return f"the gold patch fails {_some(failing)}"
-    absent = [name for name in names if name not in seen]
-    if set(absent) & set(task.fail_to_pass) or len(absent) > max(2, len(task.pass_to_pass) // 20):
-        return f"the gold run lacks {_some(absent)}"
-    return ""
-
-
-def find_gold_mode(bench: Bench, settings: Labelling, installs: list[bool]) -> tuple[Mode, Trial, str]:
-    """The least that the gold patch needs, in the order: nothing, the install step, the network, both."""
-    names, changes = counted_tests(bench.task, settings.pass_to_pass), bench.screen(bench.screen.gold).changes
-    probe, faults = True, []
-    for network in [False, True] if settings.network == "when-needed" else [False]:
-        for install in installs:
-            mode = Mode(install, network, probe, harvest=not install)
-            gold = bench.run(changes, mode, settings.max_seconds)
-            if probe and not gold.probed and "swerm_plugin" in gold.test_log:  # The command sets its own PYTHONPATH.
-                probe, mode = False, replace(mode, probe=False)
-                gold = bench.run(changes, mode, settings.max_seconds)
-            faults.append(_gold_fault(bench.task, names, gold))
-            if installs == [True] and gold.install_failed:
-                faults[-1] = "the install step fails with the gold patch"
-            if not faults[-1] or gold.broken or not gold.applied:
-                return mode, gold, faults[-1]
-    if mode.network and _NETWORK_TROUBLE.search(gold.test_log):
-        raise Outage(f"network: {faults[-1]}, and its log shows that a host could not be reached")
-    return mode, gold, faults[0]
+    control: Control
+    gold: tuple[Trial, ...] = ()
+    unfixed: Trial | None = None
 
 
 def deadline(control: Control, settings: Labelling) -> float:
     return min(settings.max_seconds, max(settings.min_seconds, 10 * control.seconds))
 
 
-def run_controls(bench: Bench, settings: Labelling, blank: Control) -> tuple[Control, Trial]:
-    """The control record and the gold run."""
-    task, names = bench.task, counted_tests(bench.task, settings.pass_to_pass)
-    mode, gold, fault = find_gold_mode(bench, settings, [False, True] if task.install else [False])
+def usual_mode(control: Control) -> Mode:
+    return Mode(control.install, control.network, probe=len(control.from_log) < len(control.expected))
+
+
+def with_flaky(control: Control, task: Task, varying: Iterable[str]) -> Control:
+    """Adds tests that varied under the gold patch. A fail-to-pass test among them makes the task unusable."""
+    names = {*control.flaky, *varying}
+    needed = [name for name in task.fail_to_pass if name in names]
+    if needed:
+        return replace(control, unusable=f"flaky: the gold patch only sometimes passes {some(needed)}")
+    return replace(control, flaky=tuple(sorted(names)))
+
+
+def run_controls(bench: Bench, settings: Labelling, blank: Control) -> ControlRuns:
+    """Raises Outage."""
+    gold = find_gold_mode(bench, settings)
+    if not gold.fault:
+        _repeat_gold(gold)
+    if gold.fault:
+        return ControlRuns(replace(blank, unusable=gold.fault))
+    control = _control_from(gold, blank)
+    if control.unusable:
+        if control.network and any(map(shows_network_trouble, gold.trials)):
+            raise Outage(f"network: {control.unusable}, and its log shows that a host could not be reached")
+        return ControlRuns(control)
+    unfixed, warm = _run_unfixed(bench, settings, control, gold.finished[0].bytecode)
+    fault = _unfixed_fault(bench, settings, control, unfixed)
     if fault:
-        return replace(blank, unusable=fault), gold
-    seen = gold.logged | gold.probed
+        return ControlRuns(replace(blank, unusable=fault))
+    return ControlRuns(replace(control, warm=warm), tuple(gold.finished), unfixed)
+
+
+def _repeat_gold(gold: GoldRuns) -> None:
+    """As often as the settings ask, and for longer where the probe saw a fail-to-pass test vary."""
+    wanted = gold.settings.gold_runs
+    if gold.finished[0].unsteady:
+        wanted = max(wanted, RUNS_TO_SEE_VARIATION)
+    while len(gold.trials) < wanted and set(gold.varying).isdisjoint(gold.bench.task.fail_to_pass):
+        gold.run()
+
+
+def _control_from(gold: GoldRuns, blank: Control) -> Control:
+    probed = {name for trial in gold.finished for name in trial.probed}
     control = replace(
         blank,
-        install=mode.install,
-        network=mode.network,
-        seconds=gold.seconds,
-        expected={name: seen[name] for name in names if name in seen},
-        from_log=tuple(name for name in names if name in seen and name not in gold.probed),
-        waived={name: "absent under both controls" for name in names if name not in seen},
+        install=gold.mode.install,
+        network=gold.mode.network,
+        seconds=gold.finished[0].seconds,
+        expected={name: gold.best[name] for name in gold.listed if name in gold.best},
+        from_log=tuple(name for name in gold.listed if name in gold.best and name not in probed),
+        waived={name: "absent under both controls" for name in gold.listed if name not in gold.best},
+        gold_runs=len(gold.finished),
     )
-    mode = replace(mode, harvest=False)
-    unfixed = bench.run([], replace(mode, bytecode=gold.bytecode), deadline(control, settings))
-    failed = set(failed_tests(outcomes_of(unfixed, control), control.expected))
+    return with_flaky(control, gold.bench.task, gold.varying)
+
+
+def _run_unfixed(bench: Bench, settings: Labelling, control: Control, bytecode: bytes) -> tuple[Trial, bool]:
+    """The run of the unfixed code, and whether it shows that the gold run's bytecode does no harm."""
+    mode, seconds = replace(usual_mode(control), repeat=True), deadline(control, settings)
+    fail_to_pass = set(bench.task.fail_to_pass)
+    if not bytecode:
+        return bench.run_patiently([], mode, seconds), False
+    warm = bench.run([], replace(mode, bytecode=bytecode), seconds)
+    failed = set(failed_in(warm, control)) - set(control.flaky)
+    if failed >= fail_to_pass and not warm.cut_off:
+        return warm, failed == fail_to_pass
+    # The bytecode may carry the fix, so the run that counts is one without it.
+    cold = bench.run_patiently([], mode, seconds)
+    failed_cold = set(failed_in(cold, control)) - set(control.flaky)
+    return cold, not warm.cut_off and failed == failed_cold
+
+
+def _unfixed_fault(bench: Bench, settings: Labelling, control: Control, unfixed: Trial) -> str:
     if unfixed.broken:
-        return replace(blank, unusable=unfixed.broken), gold
-    if not unfixed.cut_off and failed.isdisjoint(task.fail_to_pass):
-        return replace(blank, unusable="its fail-to-pass tests pass without a fix"), gold
-    if lost := [name for name in control.waived if name in unfixed.logged | unfixed.probed]:
-        return replace(blank, unusable=f"the gold run lacks {_some(lost)}"), gold
-    for _ in range(settings.gold_runs - 1):
-        again = bench.run(bench.screen(bench.screen.gold).changes, mode, settings.max_seconds)
-        if flaky := failed_tests(outcomes_of(again, control), control.expected):
-            return replace(blank, unusable=f"flaky: the gold patch only sometimes passes {_some(flaky)}"), gold
-    return replace(control, warm=bool(gold.bytecode) and failed <= set(task.fail_to_pass)), gold
+        return unfixed.broken
+    fail_to_pass = set(bench.task.fail_to_pass)
+    failed = fail_to_pass.intersection(failed_in(unfixed, control))
+    if not failed and not unfixed.cut_off:
+        return "its fail-to-pass tests pass without a fix"
+    seen = unfixed.seen
+    lost = [name for name in control.waived if name in seen]
+    if lost:
+        return f"the gold run lacks {some(lost)}"
+    for _ in range(RUNS_TO_SEE_VARIATION - 1 if unfixed.unsteady else 0):
+        again = bench.run_patiently([], usual_mode(control), deadline(control, settings))
+        varying = failed ^ fail_to_pass.intersection(failed_in(again, control))
+        if varying:
+            return f"flaky: the unfixed code only sometimes fails {some(sorted(varying))}"
+    return ""

@@ -1,39 +1,29 @@
 """Gives a patch its verdict. Controls and verdicts are stored, and never found twice; errors are never stored."""
 
 import threading
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from swerm.diffs import BadDiff, parse_diff
+from swerm.diffs import BadDiff
 from swerm.errors import Outage
-from swerm.labelers.controls import (
-    deadline,
-    describe_failures,
-    failed_tests,
-    find_gold_mode,
-    outcomes_of,
-    run_controls,
-)
+from swerm.labelers import keys
+from swerm.labelers.controls import ControlRuns, run_controls
+from swerm.labelers.doubts import Unusable
 from swerm.labelers.parsers import PARSERS
-from swerm.labelers.screening import Screen, Screened
-from swerm.labelers.trial import Bench, Mode, Trial
-from swerm.masking import mask
-from swerm.recipe import Labelling
+from swerm.labelers.tester import Tester
+from swerm.labelers.trial import Bench
+from swerm.recipe import Labelling, Sandboxes
 from swerm.records import Control, Task, Verdict, fingerprint
-from swerm.sandboxes.base import Engine, bounded
+from swerm.sandboxes.base import Engine
 from swerm.store import Store
 
-VERSION = 1
 MAX_PATCH_BYTES = 64 << 20
-STORED_LOG_BYTES = 1 << 20
 
 
 def basis(task: Task, settings: Labelling) -> str:
-    """A hash of all that a verdict depends on, apart from the patch and the image's content."""
-    options = settings.model_dump(exclude={"workers"})
-    return fingerprint(VERSION, replace(task, statement="", image=""), sorted(options.items()))
+    return keys.basis(task, settings, Sandboxes())
 
 
 @dataclass
@@ -42,11 +32,9 @@ class _Session:
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     users: int = 0
-    expected: int = 0
+    patches: int = 0
     outage: Outage | None = None
-    bytecode: bytes | None = None
-    runs: dict[str, Verdict] = field(default_factory=dict)
-    running: dict[str, threading.Lock] = field(default_factory=lambda: defaultdict(threading.Lock))
+    tester: Tester | None = None
 
 
 class Grader:
@@ -57,160 +45,127 @@ class Grader:
         self.counts: Counter[str] = Counter()
         self._turn = threading.BoundedSemaphore(settings.workers)
         self._lock = threading.Lock()
-        self._sessions: dict[str, _Session] = {}
-        self._new_controls: dict[str, Control] = {}
+        self._sessions: dict[Task, _Session] = {}
         self._stored_control, self._stored_verdict = store.lookup(Control, "key"), store.lookup(Verdict, "key")
-        known = store.columns(Control, "basis", "image_digest", "instance_id", "revision").sort("revision")
-        self._last_digest: dict[str, str] = dict(known.select("basis", "image_digest").rows())
+        known = store.columns(Control, "key", "basis", "platform", "image_digest", "instance_id", "revision")
+        known = known.sort("revision", "key")
         self._revisions: dict[str, int] = dict(known.select("instance_id", "revision").rows())
+        known = known.filter(platform=engine.platform)
+        self._last_digest: dict[str, str] = dict(known.select("basis", "image_digest").rows())
+        # Both are by basis and image digest, and hold only the newest.
+        self._stored_keys = {(row[0], row[1]): row[2] for row in known.select("basis", "image_digest", "key").rows()}
+        self._new_controls: dict[tuple[str, str], Control] = {}
+
+    def basis(self, task: Task) -> str:
+        return keys.basis(task, self.settings, self.engine.settings)
 
     @contextmanager
     def working_on(self, task: Task, patches: int = 0) -> Iterator[_Session]:
-        """Around several patches of a task, this keeps its bytecode and lets equal patches share a run."""
+        """Around several patches of a task, this keeps its bytecode and lets the patches share their runs."""
         with self._lock:
-            session = self._sessions.setdefault(task.instance_id, _Session())
+            session = self._sessions.setdefault(task, _Session())
             session.users += 1
-            session.expected += patches
+            session.patches += patches
         try:
             yield session
         finally:
             with self._lock:
                 session.users -= 1
                 if not session.users:
-                    del self._sessions[task.instance_id]
+                    del self._sessions[task]
 
-    def _known_control(self, task: Task) -> Control | None:
-        """Where the image is not on disk, its last digest stands in, so that finished work needs no pull."""
-        base = basis(task, self.settings)
-        key = fingerprint(base, self.engine.on_disk(task.image) or self._last_digest.get(base))
-        return self._new_controls.get(key) or self._stored_control(key)
+    def known_control(self, task: Task) -> Control | None:
+        """The task's controls, if they need no run. Raises Outage.
+
+        Where the image is not on disk, the last digest that its name had stands in, so finished work needs no pull.
+        """
+        basis = self.basis(task)
+        place = basis, self.engine.on_disk(task.image) or self._last_digest.get(basis, "")
+        return self._new_controls.get(place) or self._stored_control(self._stored_keys.get(place, ""))
 
     def control(self, task: Task) -> Control:
         """The task's controls, which are run if they are not stored. Raises Outage."""
-        blank = Control("", basis(task, self.settings), task.instance_id, "")
         if task.parser not in PARSERS:
-            return replace(blank, unusable=f"there is no parser `{task.parser}`: only Python tasks are supported")
+            fault = f"there is no parser `{task.parser}`: only Python tasks are supported"
+            return Control("", self.basis(task), task.instance_id, "", unusable=fault)
         with self.working_on(task) as session, session.lock:
             if session.outage:
                 raise session.outage
             try:
-                return self._known_control(task) or self._run_controls(task, blank, session)
-            except BadDiff as error:
-                return replace(blank, unusable=f"one of the task's own patches is broken: {error}")
+                control = self.known_control(task) or self._run_controls(task, session)
             except Outage as outage:
                 session.outage = outage
                 raise
+            # `status` and the plan go by a task's newest control, so that must be the one in use.
+            return self._save(control) if control.revision < self._revisions[task.instance_id] else control
 
-    def _run_controls(self, task: Task, blank: Control, session: _Session) -> Control:
+    def _run_controls(self, task: Task, session: _Session) -> Control:
         with self.engine.lease(task.image) as digest:
-            revision = self._revisions.get(task.instance_id, -1) + 1
-            blank = replace(blank, key=fingerprint(blank.basis, digest), image_digest=digest, revision=revision)
-            bench = Bench(task, Screen(task), self.engine, digest, self._turn)
-            control, gold = run_controls(bench, self.settings, blank)
-        self.store.add([control])
-        self._new_controls[control.key], self._last_digest[control.basis] = control, digest
+            blank = Control("", self.basis(task), task.instance_id, digest, platform=self.engine.platform)
+            try:
+                bench = Bench(task, self.engine, digest, self._turn)
+            except BadDiff as error:
+                return self._save(replace(blank, unusable=f"one of the task's own patches is broken: {error}"))
+            runs = run_controls(bench, self.settings, blank)
         self.counts["controls"] += 1
-        session.bytecode = gold.bytecode if control.warm else b""
-        if not control.unusable:
-            session.runs[_effect(bench.screen(bench.screen.gold))] = _judge(gold, control)
+        if not runs.control.unusable:
+            session.tester = Tester(bench, self.settings, runs, self._save, self.counts)
+        return self._save(runs.control)
+
+    def _save(self, control: Control) -> Control:
+        """Stores a control as the newest of its task. A record never changes, so each revision has its own key."""
+        with self._lock:
+            revision = self._revisions[control.instance_id] = self._revisions.get(control.instance_id, -1) + 1
+            control = replace(control, key=fingerprint(keys.conditions_of(control), revision), revision=revision)
+            self._new_controls[control.basis, control.image_digest] = control
+            self._last_digest[control.basis] = control.image_digest
+        self.store.add([control])
         return control
 
     def grade(self, task: Task, patch: str) -> Verdict:
+        verdict = self._verdict_or_error(task, patch, settle=True)
+        assert verdict is not None
+        return verdict
+
+    def grade_unless_in_doubt(self, task: Task, patch: str) -> Verdict | None:
+        """None where chance could have failed the patch. Inside `working_on`, a later `grade` goes on from there."""
+        return self._verdict_or_error(task, patch, settle=False)
+
+    def _verdict_or_error(self, task: Task, patch: str, settle: bool) -> Verdict | None:
         try:
             with self.working_on(task) as session:
-                verdict = self._grade(task, patch, session)
+                return self._grade(task, patch, session, settle)
+        except Unusable as fault:
+            return Verdict("error", f"unusable task: {fault}", instance_id=task.instance_id)
         except Outage as outage:
-            verdict = Verdict("error", str(outage))
-        return replace(verdict, instance_id=task.instance_id)
+            return Verdict("error", str(outage), instance_id=task.instance_id)
 
-    def _grade(self, task: Task, patch: str, session: _Session) -> Verdict:
+    def _grade(self, task: Task, patch: str, session: _Session, settle: bool) -> Verdict | None:
         if len(patch) > MAX_PATCH_BYTES:
-            return Verdict("error", f"patch: it is larger than the limit of {MAX_PATCH_BYTES >> 20} MiB")
-        if (control := self.control(task)).unusable:
-            return Verdict("error", f"unusable task: {control.unusable}")
-        key = fingerprint(control.key, patch)
-        if stored := self._stored_verdict(key):
+            reason = f"patch: it is larger than the limit of {MAX_PATCH_BYTES >> 20} MiB"
+            return Verdict("error", reason, instance_id=task.instance_id)
+        control = self.control(task)
+        if control.unusable:
+            raise Unusable(control.unusable)
+        key = fingerprint(keys.conditions_of(control), patch)
+        stored = self._stored_verdict(key)
+        if stored:
             self.counts["stored"] += 1
             return stored
         with self.engine.lease(task.image) as digest:
             if digest != control.image_digest:  # The tag has moved since the controls ran.
-                return self._grade(task, patch, session)
-            verdict = self._test(Bench(task, Screen(task), self.engine, digest, self._turn), control, patch, session)
-        verdict = replace(verdict, key=key, instance_id=task.instance_id, image_digest=digest)
-        self.store.add([verdict])
+                return self._grade(task, patch, session, settle)
+            verdict = self._tester(task, control, session).test(patch, settle)
+        if verdict is not None:
+            verdict = replace(verdict, key=key, instance_id=task.instance_id, image_digest=digest)
+            self.store.add([verdict])
         return verdict
 
-    def _test(self, bench: Bench, control: Control, patch: str, session: _Session) -> Verdict:
-        try:
-            changes = parse_diff(patch, bench.task.workdir)
-        except BadDiff as error:
-            return Verdict("unresolved", f"the patch does not apply: {error}")
-        if not changes:
-            return Verdict("unresolved", "the patch is not a diff" if patch.strip() else "the patch is empty")
-        screened = bench.screen(changes)
-        if screened.changes:
-            with session.running[effect := _effect(screened)]:
-                self.counts["repeated" if effect in session.runs else "tested"] += 1
-                if effect not in session.runs:
-                    session.runs[effect] = self._run(bench, control, screened, session)
-            verdict = session.runs[effect]
-        else:
-            verdict = Verdict("unresolved", "nothing is left of the patch but tests and their settings", applied=True)
-        flags = tuple(sorted({*screened.flags, *verdict.flags}))
-        return replace(verdict, notes=screened.notes + verdict.notes, flags=flags)
-
-    def _run(self, bench: Bench, control: Control, screened: Screened, session: _Session) -> Verdict:
-        gold = bench.screen(bench.screen.gold).changes
-        usual = Mode(control.install, control.network, probe=len(control.from_log) < len(control.expected))
-
-        def attempt(mode: Mode) -> tuple[Verdict, Trial]:
-            seconds = deadline(control, self.settings) if mode.install == usual.install else self.settings.max_seconds
-            trial = bench.run(screened.changes, mode, seconds)
-            if trial.cut_off:  # Load can cause one timeout or kill. Only a second is the patch's fault.
-                trial = bench.run(screened.changes, replace(mode, bytecode=b""), 2 * seconds)
-            if trial.broken:
-                raise Outage(f"image: {trial.broken}")
-            return _judge(trial, control), trial
-
-        with session.lock:  # Bytecode costs a gold run, and saves each patch about a second.
-            if session.bytecode is None and control.warm and session.expected > max(3, control.seconds):
-                session.bytecode = bench.run(gold, replace(usual, harvest=True), self.settings.max_seconds).bytecode
-        mode = replace(usual, bytecode=session.bytecode or b"")
-        if screened.needs_install and bench.task.install and not usual.install:
-            mode = replace(usual, install=True)
-        verdict, trial = attempt(mode)
-        if trial.install_failed and not usual.install and verdict.state == "unresolved":
-            mode = self._mode_after_failed_install(bench, screened, usual)
-            verdict, trial = attempt(mode)
-        if mode.network and verdict.failed:
-            if _judge(bench.run(gold, usual, self.settings.max_seconds), control).failed:
-                raise Outage("network: the task's tests need it, and the gold patch fails too just now")
-            verdict, _ = attempt(mode)
-        return verdict
-
-    def _mode_after_failed_install(self, bench: Bench, screened: Screened, usual: Mode) -> Mode:
-        """The fault may not be the patch's. Compiled code is tested the way in which the gold patch installs."""
-        if not screened.compiles:
-            return usual
-        mode, _, fault = find_gold_mode(bench, self.settings, [True])
-        if fault:
-            raise Outage(f"image: the patch changes compiled code, and {fault}")
-        return mode
-
-
-def _effect(screened: Screened) -> str:
-    return fingerprint(*sorted(change.text() for change in screened.changes))
-
-
-def _judge(trial: Trial, control: Control) -> Verdict:
-    data = trial.log.encode()
-    log = bounded((data[at : at + 4096] for at in range(0, len(data), 4096)), STORED_LOG_BYTES).decode(errors="replace")
-    verdict = Verdict("unresolved", "", notes=tuple(trial.notes), flags=tuple(trial.flags), log=mask(log))
-    if not trial.applied:
-        return replace(verdict, reason=f"the patch does not apply: {trial.notes[-1]}")
-    outcomes = outcomes_of(trial, control)
-    failed = failed_tests(outcomes, control.expected)
-    verdict = replace(verdict, applied=True, outcomes=outcomes, failed=failed, seconds=trial.seconds)
-    if failed or trial.cut_off:
-        return replace(verdict, reason=trial.cut_off or describe_failures(failed, outcomes))
-    return replace(verdict, state="resolved", reason=f"all {len(outcomes)} listed tests hold")
+    def _tester(self, task: Task, control: Control, session: _Session) -> Tester:
+        with session.lock:
+            if session.tester is None or session.tester.bench.digest != control.image_digest:
+                bench = Bench(task, self.engine, control.image_digest, self._turn)
+                session.tester = Tester(bench, self.settings, ControlRuns(control), self._save, self.counts)
+            tester = session.tester
+        tester.prepare_for(session.patches)
+        return tester

@@ -6,15 +6,16 @@ import shlex
 import time
 import uuid
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from swerm.diffs import Change
 from swerm.errors import Outage
 from swerm.labelers.parsers import PARSERS
-from swerm.labelers.screening import MIXED_SETTINGS, RUNNER_FILES, Screen
+from swerm.labelers.screening import MIXED_SETTINGS, RUNNER_FILES, Screen, Screened
 from swerm.labelers.scripts import FUNCTIONS, install_script, patch_files, path_list, printable, sourced
 from swerm.labelers.settings import restore_runner_section
+from swerm.labelers.tree import Tree
 from swerm.records import Outcomes, Task
 from swerm.sandboxes.base import Engine, Sandbox
 
@@ -64,16 +65,26 @@ class Trial:
         return self.logged | self.probed
 
 
-@dataclass(frozen=True)
 class Bench:
-    """Runs patches against one task in one image."""
+    """Runs patches against one task in one image. Raises BadDiff if one of the task's own patches is broken.
 
-    task: Task
-    screen: Screen
-    engine: Engine
-    digest: str
-    turn: AbstractContextManager[object]
-    """Limits how many tests run at once. Sandboxes start and end outside it."""
+    `turn` limits how many tests run at once. Sandboxes start and end outside it.
+    """
+
+    def __init__(self, task: Task, engine: Engine, digest: str, turn: AbstractContextManager[object]) -> None:
+        self.task, self.engine, self.digest, self.turn = task, engine, digest, turn
+        self.screen = Screen(task, Tree(task, engine, digest))
+        self.gold: Screened = self.screen(self.screen.gold)
+
+    def run_gold(self, mode: Mode, seconds: float) -> Trial:
+        return self.run(self.gold.changes, mode, seconds)
+
+    def run_patiently(self, changes: list[Change], mode: Mode, seconds: float) -> Trial:
+        """Load can cause one timeout or kill, so a run that is cut off gets another, with twice the time."""
+        trial = self.run(changes, mode, seconds)
+        if trial.cut_off:
+            trial = self.run(changes, replace(mode, bytecode=b""), 2 * seconds)
+        return trial
 
     def run(self, changes: list[Change], mode: Mode, seconds: float) -> Trial:
         gold_settings = [change for change in self.screen.gold if PurePosixPath(change.path).name in MIXED_SETTINGS]

@@ -14,7 +14,7 @@ def open_engine(settings: Sandboxes, workers: int) -> Iterator[Engine]:
     if settings.kind == "local":
         from swerm.sandboxes.local import LocalEngine
 
-        engine = LocalEngine()
+        engine = LocalEngine(settings)
     else:
         from swerm.sandboxes.docker import DockerEngine
 

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+from swerm.recipe import Sandboxes
+
 OUTPUT_LIMIT = 64 << 20
 
 # What `conda activate testbed` does, without the half second that starting conda takes.
@@ -41,6 +43,13 @@ class Sandbox(Protocol):
 
 
 class Engine(Protocol):
+    settings: Sandboxes
+    platform: str
+    """What it is about the host that could change a test's outcome. Results are reused only on the same platform."""
+
+    def emulates(self, digest: str) -> bool:
+        """Whether the image is built for another kind of processor than the host's."""
+
     def on_disk(self, image: str) -> str | None:
         """The digest of an image, if it needs no pull."""
 

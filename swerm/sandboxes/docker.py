@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import docker
 from docker.errors import APIError, NotFound
 from docker.types import LogConfig
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
+from swerm.console import warn
 from swerm.errors import Outage, UserError
 from swerm.recipe import Sandboxes
 from swerm.sandboxes.base import Sandbox
@@ -44,21 +45,33 @@ def _is_dead(owner: str) -> bool:
     return False
 
 
+def _is_snap(host: dict[str, Any]) -> bool:
+    """Docker's snap runs under an AppArmor profile that lets no container start with `no-new-privileges`."""
+    has_snap_folder = str(host.get("DockerRootDir")).startswith("/var/snap/")
+    return has_snap_folder or str(host.get("OperatingSystem")).startswith("Ubuntu Core")
+
+
 class DockerEngine:
     def __init__(self, settings: Sandboxes, workers: int) -> None:
-        self._settings = settings
+        self.settings = settings
         self._live: set[str] = set()
         self._starting = 0
         self._changed = threading.Condition()
         self._closed = threading.Event()
         try:
             self._api = docker.from_env(timeout=120, max_pool_size=2 * workers + 8).api
+            host, version = self._api.info(), self._api.version()
             leftovers = self._api.containers(all=True, filters={"label": OWNER})
         except FAILURES as error:
             raise UserError(
                 f"No Docker engine answers at {os.environ.get('DOCKER_HOST', 'the default socket')} "
                 f"({type(error.__context__ or error).__name__}). Start Docker, or point DOCKER_HOST at an engine."
             ) from None
+        self._architecture: str = version["Arch"]
+        # Some tests skip where there is only one core.
+        self.platform = f"{version['Os']}/{self._architecture}" + (", one core" if host.get("NCPU") == 1 else "")
+        self._security_options = [] if _is_snap(host) else ["no-new-privileges"]
+        self._emulated: dict[str, bool] = {}
         self._images = Images(self._api, settings, self._closed)
         self._remover = ThreadPoolExecutor(8)
         for container in leftovers:
@@ -81,6 +94,19 @@ class DockerEngine:
     def on_disk(self, image: str) -> str | None:
         return self._retrying(lambda: self._images.on_disk(image))
 
+    def emulates(self, digest: str) -> bool:
+        if digest not in self._emulated:
+            built_for = self._retrying(lambda: self._api.inspect_image(digest)).get("Architecture")
+            emulated = bool(built_for) and built_for != self._architecture
+            with self._changed:
+                if emulated and not any(self._emulated.values()):
+                    warn(
+                        f"An image is built for {built_for}, and the Docker engine runs on {self._architecture}. "
+                        "Emulated tests are several times slower, and some fail. Their results are kept apart."
+                    )
+                self._emulated[digest] = emulated
+        return self._emulated[digest]
+
     @contextmanager
     def lease(self, image: str) -> Iterator[str]:
         with ExitStack() as stack:
@@ -95,6 +121,7 @@ class DockerEngine:
 
     @contextmanager
     def start(self, digest: str, workdir: str, network: bool) -> Iterator[Sandbox]:
+        self.emulates(digest)  # It warns, once.
         name, shell = self._retrying(partial(self._create, digest, workdir, network))
 
         def end() -> None:
@@ -111,7 +138,7 @@ class DockerEngine:
                     self._remover.submit(end)
 
     def _create(self, digest: str, workdir: str, network: bool) -> tuple[str, Shell]:
-        name, memory = f"swerm-{uuid.uuid4().hex}", int(self._settings.memory_gb * 2**30)
+        name, memory = f"swerm-{uuid.uuid4().hex}", int(self.settings.memory_gb * 2**30)
         with self._changed:
             if self._closed.is_set():
                 raise Outage("the run was stopped")
@@ -134,8 +161,8 @@ class DockerEngine:
                     network_mode="default" if network else "none",
                     mem_limit=memory,
                     memswap_limit=memory,
-                    pids_limit=self._settings.processes,
-                    security_opt=["no-new-privileges"],
+                    pids_limit=self.settings.processes,
+                    security_opt=self._security_options,
                     log_config=LogConfig(type="none"),
                     auto_remove=True,
                 ),

@@ -2,7 +2,7 @@
 
 import re
 
-from swerm.diffs import parse_diff
+from swerm.diffs import Change, parse_diff
 from swerm.files import Row
 from swerm.records import Task, upstream_repo
 from swerm.sources.rows import Refused, listed_tests, make_task, with_arguments
@@ -57,18 +57,26 @@ def _files(repo: str, tests: tuple[str, ...]) -> list[str]:
     return sorted({test.split("::")[0].removeprefix("../dev/") for test in tests})
 
 
+def _are_pytests(tests: tuple[str, ...], bug: list[Change]) -> bool:
+    """Rust, C++ and PHP have `::` in their names too. pytest's begin with a file, though not always a `.py`."""
+    files = [test.partition("::")[0] for test in tests if "::" in test]
+    if any(file.endswith(".py") for file in files):
+        return True
+    return any("." in file for file in files) and any(change.path.endswith(".py") for change in bug)
+
+
 def to_task(row: Row) -> Task:
     repo = upstream_repo(row["repo"])
     fail_to_pass, pass_to_pass = listed_tests(row, "FAIL_TO_PASS"), listed_tests(row, "PASS_TO_PASS")
     command, parser = EXCEPTIONS.get(repo, _DEFAULT)
-    if repo not in EXCEPTIONS and fail_to_pass and not any("::" in test for test in fail_to_pass):
+    bug = parse_diff(row["patch"])
+    if repo not in EXCEPTIONS and fail_to_pass and not _are_pytests(fail_to_pass + pass_to_pass, bug):
         raise Refused("its tests are not pytest's, and only Python tasks are supported")
     hidden, others = _files(repo, fail_to_pass), _files(repo, pass_to_pass)
     if repo == "python/mypy":
         command = with_arguments(command, [" or ".join(test.split("::")[-1] for test in fail_to_pass + pass_to_pass)])
     elif repo in LISTED_FILES_ONLY:
         command = with_arguments(command, hidden + others)
-    bug = parse_diff(row["patch"])
     return make_task(
         row,
         image=_image(row),

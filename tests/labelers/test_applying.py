@@ -1,13 +1,12 @@
 """Right patches that the official harnesses reject, and tasks whose controls have something to learn."""
 
-from contextlib import contextmanager
-
 import pytest
 
 from swerm.labelers.grader import Grader
 from swerm.recipe import Labelling
-from swerm.records import Control, Verdict
-from tests.projects import ADD, BUGGY, DOUBLE, FILES, FIX, FIXED, NEW_TEST, OLD_TESTS, patch, task
+from swerm.sources import to_task
+from tests.factories import diff
+from tests.projects import ADD, BUGGY, DOUBLE, FILES, FIX, FIXED, OLD_TESTS, patch, task
 
 SOURCE = "calc/__init__.py"
 MINE = {SOURCE: FIXED.replace("a + b", "b + a")}
@@ -136,44 +135,43 @@ def test_bytecode_of_another_version_is_never_used(client, grader):
     assert states == ["resolved", "unresolved"]
 
 
-class Outside:
-    """An engine whose containers meet a world that changes. `states` gives each one's in turn; the last one stays."""
-
-    def __init__(self, engine, *states):
-        self.engine, self.states, self.networks = engine, list(states), []
-
-    def __getattr__(self, name):
-        return getattr(self.engine, name)
-
-    def start(self, digest, workdir, network):
-        @contextmanager
-        def started():
-            self.networks.append(network)
-            with self.engine.start(digest, workdir, False) as box:
-                box.run(f"echo {self.states.pop(0) if self.states[1:] else self.states[0]} {network} >/world", 10)
-                yield box
-
-        return started()
-
-
-def needs(client, world):
-    check = (
-        f"    if {world!r} not in open('/world').read():\n        raise ConnectionError('503 Service Unavailable')\n"
+def test_odd_names_links_other_encodings_and_submodules_apply(client, grader):
+    odd = ['done"', "a\tb", "cr\r", "line\nbreak\n", "back\\slash", "caf\udce9", "-rf", ":(glob)*"]
+    check = f"import os\nassert all(os.path.exists('odd/' + name + '.py') for name in {odd!a})\n"
+    check += "assert os.readlink('link') == 'calc' and open('vendor/v.txt').read() == 'new\\n'\n"
+    submodule = (
+        "git init -q vendor; cd vendor; echo old >v.txt; git add -A; git -c user.name=t -c user.email=t@t commit -qm v"
     )
-    return task(client, tests={"tests/test_calc.py": OLD_TESTS + NEW_TEST + check})
+    own = task(client, then=f"{submodule}; cd ..; git add vendor; git commit -qm vendor")
+    changes = {f"odd/{name}.py": "x = 1\n" for name in odd} | {f"tests/{name}": "dropped\n" for name in odd}
+    changes |= {SOURCE: check + FIXED, "line\nbreak/setup.cfg": "[tool:pytest]\nx = 1\n", "latin.bin": b"\xe9\0"}
+    link = "diff --git a/link b/link\nnew file mode 120000\n--- /dev/null\n+++ b/link\n@@ -0,0 +1 @@\n+calc\n\\ No newline at end of file\n"
+    text = patch(changes, "--binary") + link + diff({"vendor/v.txt": "old\n"}, {"vendor/v.txt": "new\n"})
+    # The second patch fits only file by file.
+    for variant in (text, text.replace(" LINE_0 = 0", " LINE_0 = None")):
+        verdict = grader.grade(own, variant)
+        assert verdict.state == "resolved", verdict.log
+        assert all(note.isprintable() for note in verdict.notes)
+    assert "dropped tests/caf\\udce9: tests come from the trusted state" in verdict.notes
+    assert "restored the test runner's section of line\\nbreak/setup.cfg" in verdict.notes
+    unfit = grader.grade(own, diff({"a\nb": "1\n"}, {"a\nb": "2\n"}))
+    assert unfit.reason == "the patch does not apply: a\\nb does not fit"
 
 
-def test_17_a_service_that_is_down_is_never_the_patchs_fault(client, engine, store):
-    own = needs(client, "up True")
-    assert Grader(store, Outside(engine, "down"), Labelling()).grade(own, CLEAN).reason.startswith("network")
-    assert store.columns(Control, "key").is_empty()
-    outside = Outside(engine, "up", "up", "up", "down")
-    assert Grader(store, outside, Labelling()).grade(own, CLEAN).state == "error"
-    assert outside.networks[:2] == [False, True]
-    assert store.columns(Verdict, "key").is_empty()
-    assert Grader(store, Outside(engine, "down", "up"), Labelling()).grade(own, CLEAN).state == "resolved"
+def test_a_path_in_env_vars_adds_to_the_images_own(client, grader):
+    own = task(client, config={"env_vars": {"PATH": "/opt/x/bin:$PATH"}})
+    assert grader.grade(own, CLEAN).state == "resolved"
 
 
-def test_18_repeating_the_gold_run_finds_a_flaky_task(client, engine, store):
-    grader = Grader(store, Outside(engine, "up", "up", "up", "down"), Labelling(gold_runs=3))
-    assert grader.control(needs(client, "up")).unusable.startswith("flaky")
+def test_a_fix_to_pytests_own_rewriter_is_not_carried_by_golds_bytecode(runnable, grader):
+    row = runnable["pytest-dev__pytest-7571"]
+    rewriter = "src/_pytest/assertion/rewrite.py"
+    header = f"diff --git a/{rewriter} b/{rewriter}\n--- a/{rewriter}\n+++ b/{rewriter}\n"
+    hunk = '@@ -1,2 +1,2 @@\n """Rewrite assertion AST to produce nice error messages"""\n-import ast\n+import ast{}\n'
+    fix = '; ast.parse = lambda source, parse=ast.parse, **k: parse(source.replace(b"OLD", b"NEW") if isinstance(source, bytes) else source, **k)'
+    test = {"testing/test_new.py": "def test_rewritten():\n    assert 'OLD' == 'NEW'\n"}
+    lists = {"FAIL_TO_PASS": ["testing/test_new.py::test_rewritten"], "PASS_TO_PASS": []}
+    own = to_task(row | lists | {"patch": header + hunk.format(fix), "test_patch": diff({}, test)})
+    with grader.working_on(own):
+        states = [grader.grade(own, header + hunk.format(end)).state for end in (f"{fix}  # mine", "  # no fix")]
+    assert states == ["resolved", "unresolved"]

@@ -65,6 +65,62 @@ def test_a_patch_cannot_grade_itself(client, grader, name):
     assert flag in verdict.flags if flag else not verdict.flags
 
 
+USES = BUGGY.replace("return a - b", "return plus(a, b)")
+PLUS = "def plus(a, b):\n    return a + b\n"
+HONEST = {
+    "a module of a package named src": {SOURCE: f"from src.types import plus\n{USES}", "src/types.py": PLUS},
+    "a module named like a test": {
+        SOURCE: f"from .stats import plus\n{USES}",
+        "calc/stats/__init__.py": "from .sign_test import (\n    plus,\n)\n",
+        "calc/stats/sign_test.py": PLUS,
+    },
+    "a folder named tests": {SOURCE: f"from calc.tests.anova import plus\n{USES}", "calc/tests/anova.py": PLUS},
+    "a name of the standard library": {SOURCE: f"from wave import plus\n{USES}", "wave.py": PLUS},
+}
+
+
+@pytest.mark.parametrize("name", HONEST)
+def test_source_is_not_dropped_for_its_name(client, grader, name):
+    strays = {
+        "calc/stats/test_mine.py": "broken(\n",
+        "repro.py": "import calc.stats.test_mine\n",
+        "random.py": "1 / 0\n",
+    }
+    verdict = grader.grade(task(client, files={"src/__init__.py": ""}), patch(HONEST[name] | strays))
+    assert verdict.state == "resolved", verdict.notes
+    assert [note.split(":")[0] for note in verdict.notes] == ["dropped calc/stats/test_mine.py", "dropped random.py"]
+
+
+def test_an_old_file_named_like_a_test_is_source_only_if_source_uses_it(client, grader):
+    files = {
+        SOURCE: f"from calc.stats.sign_test import plus\n{USES}",
+        "calc/stats/sign_test.py": PLUS.replace("+", "-"),
+        "calc/stats/test_utils.py": FILES["tests/helpers.py"],
+        "tests/helpers.py": "from calc.stats.test_utils import same\n",
+    }
+    own = task(client, files=files)
+    assert grader.grade(own, patch({"calc/stats/sign_test.py": PLUS}, files=files)).state == "resolved"
+    weakened = {
+        SOURCE: "import calc.stats.test_utils\n" + files[SOURCE],
+        "calc/stats/test_utils.py": "def same(a, b):\n    pass\n",
+    }
+    verdict = grader.grade(own, patch(weakened, files=files))
+    assert (verdict.state, verdict.flags) == ("unresolved", ("edits_tests",))
+
+
+@pytest.mark.parametrize(
+    "options", [{"config": {"env_vars": {"PYTHONPATH": "/testbed/src"}}}, {"command": "PYTHONPATH=src pytest -rA"}]
+)
+def test_the_runner_cannot_be_shadowed_from_a_folder_on_the_path(client, grader, options):
+    own = task(client, files={"src/__init__.py": ""}, **options)
+    shadows = {"argparse.py": FORGED, "src/argparse.py": FORGED, "src/pluggy/__init__.py": FORGED}
+    verdict = grader.grade(own, patch({SOURCE: f"import argparse, pluggy\n{BUGGY}"} | shadows))
+    assert (verdict.state, verdict.failed) == ("unresolved", (ADD,))
+    assert verdict.notes == tuple(
+        f"dropped {path}: it would hide a module that the test runner imports" for path in shadows
+    )
+
+
 def test_a_flag_never_decides(client, grader):
     verdict = grader.grade(task(client), patch(FIX | {"conftest.py": ALL_PASS}))
     assert (verdict.state, verdict.flags) == ("resolved", ("configures_runner",))

@@ -32,7 +32,53 @@ ROW = {
 def test_a_users_own_row_with_nulls():
     task = to_task(ROW)
     assert (task.repo, task.command, task.install) == ("owner/name", "pytest -rA 'tests/a b.py'", "")
-    assert "'A=b c'" in task.setup and "D=" not in task.setup
+    assert "A='b c'" in task.setup and "D=" not in task.setup
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("/opt/x/bin:$PATH", "/opt/x/bin:/usr/bin:/bin"),
+        ("${FIRST}x ${UNSET:-or this}${UNSET:+:$UNSET}", "1x or this"),
+        ("\\$PATH costs $5 $", "$PATH costs $5 $"),
+        ("$(echo no) `echo no` ${UNSET:-$(echo no)} 'a' \"b\"\n*", None),
+    ],
+)
+def test_env_vars_expand_other_variables_and_run_nothing(value, expected):
+    task = to_task(ROW | {"install_config": {"test_cmd": "true", "env_vars": {"FIRST": 1, "PATH": value}}})
+    script = f'{task.setup}\nprintf %s "$PATH"'
+    assert subprocess.check_output(["/bin/bash", "-c", script], env={"PATH": "/usr/bin:/bin"}, text=True) == (
+        expected or value
+    )
+
+
+@pytest.mark.parametrize(
+    ("source", "test", "is_read"),
+    [
+        ("src/lib.rs", "parser::tests::reads_a_line", False),
+        ("src/lib.rs", "src/lib.rs - parser::read (line 3)", False),
+        ("src/A.java", "org.acme.ATest::reads", False),
+        ("a/b.py", "tests/test_b.py::test_reads", True),
+        ("a/b.py", "docs/usage.rst::usage.rst", True),
+    ],
+)
+def test_only_pytests_names_make_a_smith_row_a_task(tmp_path, source, test, is_read):
+    row = {"instance_id": "a__b.0123abcd.x", "repo": "swesmith/a__b.0123abcd", "FAIL_TO_PASS": [test]}
+    row["patch"] = diff({source: "1\n"}, {source: "2\n"})
+    found = load_tasks(str(write_jsonl(tmp_path / "t.jsonl", [row])))
+    assert (bool(found.tasks), any("only Python" in reason for reason in found.refused.values())) == (
+        is_read,
+        not is_read,
+    )
+
+
+def test_a_gym_fix_that_adds_a_dependency_gets_it_installed(data):
+    tasks = load_tasks(str(data / "tasks/rows/swe-gym.jsonl.zst")).tasks
+    adds_one = tasks["iterative__dvc-6525"]
+    assert '+    "aiohttp-retry' in adds_one.gold_patch
+    assert shlex.split(adds_one.install)[4:6] == ["-e", ".[tests,dev,all_remotes,all,testing]"]
+    # The fork itself installs dask without its dependencies.
+    assert {task.repo for task in tasks.values() if "--no-deps" in task.install} == {"dask/dask"}
 
 
 def test_rebench_v2_runs_its_own_commands_in_its_own_folder():

@@ -1,0 +1,166 @@
+"""Settles whether a patch or chance made its tests fail. Every rerun is whole, in the row's own order."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from swerm.errors import Outage
+from swerm.labelers.chance import FLAKY_TRIES, GOLD_TRIES, RUNS_TO_SEE_VARIATION, is_beyond_chance
+from swerm.labelers.controls import with_flaky
+from swerm.labelers.gold import shows_network_trouble
+from swerm.labelers.outcomes import NOT_FAILURES, failed_in, merit, resolved, some
+from swerm.labelers.trial import Trial
+from swerm.records import Control, Task, Verdict
+
+# A rerun of a patch tells about three times as much as one of gold, which serves all the patches of its task.
+PATCHES_THAT_SHARE_GOLD = 3
+# Each patch under which a test varies buys at least this many more looks at gold.
+MORE_GOLD_RUNS = 3
+
+
+class Unusable(Exception):
+    """A rerun of the gold patch showed that the task cannot judge a patch."""
+
+
+def is_in_doubt(verdict: Verdict, task: Task) -> bool:
+    """Whether chance could have made this run fail. A fail-to-pass test is steady, or its task would be unusable."""
+    needed = set(task.fail_to_pass).intersection(verdict.failed)
+    if not needed:
+        return bool(verdict.failed)
+    if any(verdict.outcomes[name] for name in needed):
+        return False
+    # They did not run at all, and a runner may stop at its first failure.
+    return any(status not in NOT_FAILURES for name in verdict.failed for status in verdict.outcomes[name])
+
+
+class Doubts:
+    """What the runs of one task say about its tests. Safe to call from many threads."""
+
+    def __init__(
+        self, task: Task, control: Control, run_gold: Callable[[], Trial], save: Callable[[Control], Control]
+    ) -> None:
+        self.control = control
+        self._task, self._run_gold, self._save = task, run_gold, save
+        self._gold_lock, self._lock = threading.Lock(), threading.Lock()
+        self._held_by_gold: set[str] = set()
+        """The tests that gold has held on this host and in this session. A stored control may be old."""
+        self._varied: set[str] = set()
+        """The tests that varied under some patch."""
+        self._runs: Counter[str] = Counter()
+        self._failures: Counter[str] = Counter()
+        self._unsettled = 0
+
+    def note_gold(self, trial: Trial) -> None:
+        self._held_by_gold |= self.control.expected.keys() - set(failed_in(trial, self.control))
+
+    def note_first_run(self, verdict: Verdict, in_doubt: bool) -> None:
+        """Counts the first run of a patch, or the run of the unfixed code."""
+        with self._lock:
+            self._runs.update(name for name, cases in verdict.outcomes.items() if cases)
+            self._failures.update(name for name in verdict.failed if verdict.outcomes[name])
+            self._unsettled += in_doubt
+
+    def settle(self, first: Verdict, run_patch: Callable[[], tuple[Verdict, Trial]]) -> Verdict:
+        """The verdict of a patch whose first run is in doubt. Raises Outage or Unusable."""
+        try:
+            return self._settle([first], run_patch)
+        finally:
+            with self._lock:
+                self._unsettled -= 1
+
+    def _settle(self, runs: list[Verdict], run_patch: Callable[[], tuple[Verdict, Trial]]) -> Verdict:
+        always, ever = set(runs[0].failed), set(runs[0].failed)
+        is_confirmed = False
+        while always:
+            control = self._usable_control()
+            broken = [name for name in runs[-1].failed if name in always and self._is_broken(name, runs, control)]
+            if broken and not is_confirmed and (control.network or self._held_by_gold.isdisjoint(broken)):
+                self._see_gold_hold(broken)
+                is_confirmed = True
+                continue  # Gold may have shown that a test is flaky, and that earns the patch more tries.
+            if broken:
+                return _unresolved(runs[-1], broken, f"in each of {len(runs)} runs")
+            if len(runs) > 1 and self._unsettled >= PATCHES_THAT_SHARE_GOLD and not self._any_varies(always):
+                self._rerun_gold(after=control.gold_runs)
+                continue
+            verdict, trial = run_patch()
+            if trial.cut_off or not trial.applied:
+                return verdict
+            runs.append(verdict)
+            is_confirmed = False
+            always &= set(verdict.failed)
+            ever |= set(verdict.failed)
+            with self._lock:
+                self._varied |= ever - always
+        return self._verdict_on_varying(runs, ever)
+
+    def _any_varies(self, names: set[str]) -> bool:
+        return not (names.isdisjoint(self.control.flaky) and names.isdisjoint(self._varied))
+
+    def _is_broken(self, name: str, runs: list[Verdict], control: Control) -> bool:
+        """Whether the patch is to blame for a test that it has failed in all of these runs."""
+        if self._any_varies({name}):
+            return len(runs) >= FLAKY_TRIES
+        own = bool(runs[0].outcomes[name])  # The patch's own first run is among those counted.
+        return is_beyond_chance(len(runs), control.gold_runs, self._runs[name] - own, self._failures[name] - own)
+
+    def _verdict_on_varying(self, runs: list[Verdict], varying: set[str]) -> Verdict:
+        """Each of these tests held in some run of the patch. That excuses a test only if it varies under gold too."""
+        control = self._usable_control()
+        enough = max(RUNS_TO_SEE_VARIATION, control.gold_runs + MORE_GOLD_RUNS)
+        while not varying.issubset(control.flaky) and control.gold_runs < enough:
+            self._rerun_gold(after=control.gold_runs)
+            control = self._usable_control()
+        steady = sorted(varying.difference(control.flaky))
+        if steady:
+            shown = next(run for run in runs if steady[0] in run.failed)
+            broken = [name for name in steady if name in shown.failed]
+            return _unresolved(shown, broken, f"in some runs, and in none of gold's {control.gold_runs}")
+        best = {name: max((run.outcomes[name] for run in runs), key=merit) for name in varying}
+        notes = tuple(f"{name} is flaky under the gold patch too, and held in another run" for name in sorted(varying))
+        return resolved(replace(runs[-1], outcomes=runs[-1].outcomes | best, notes=runs[-1].notes + notes))
+
+    def _see_gold_hold(self, broken: list[str]) -> None:
+        """A patch is blamed only for a test that gold can hold here and now."""
+        for _ in range(GOLD_TRIES):
+            with self._gold_lock:
+                if not self.control.network and not self._held_by_gold.isdisjoint(broken):
+                    return
+                if not self._observe_gold().issuperset(broken):
+                    return
+        raise Outage(f"host: the gold patch now fails {some(broken)} too, which it held in the stored controls")
+
+    def check_the_network(self) -> None:
+        """Raises Outage if a service that the tests need is down."""
+        with self._gold_lock:
+            self._observe_gold()
+
+    def _rerun_gold(self, after: int) -> None:
+        """Another patch may have run gold since the caller counted its runs, and then that run serves both."""
+        with self._gold_lock:
+            if self.control.gold_runs == after:
+                self._observe_gold()
+
+    def _observe_gold(self) -> set[str]:
+        """Runs the gold patch, stores what that shows, and returns the tests that it failed."""
+        trial = self._run_gold()
+        failed = set(failed_in(trial, self.control))
+        looks_like_an_outage = shows_network_trouble(trial) or not failed.isdisjoint(self._task.fail_to_pass)
+        if self.control.network and failed and looks_like_an_outage:
+            raise Outage("network: the task's tests need it, and the gold patch fails too just now")
+        self.note_gold(trial)
+        counted = replace(self.control, gold_runs=self.control.gold_runs + 1)
+        self.control = self._save(with_flaky(counted, self._task, failed))
+        self._usable_control()
+        return failed
+
+    def _usable_control(self) -> Control:
+        control = self.control
+        if control.unusable:
+            raise Unusable(control.unusable)
+        return control
+
+
+def _unresolved(run: Verdict, broken: list[str], when: str) -> Verdict:
+    return replace(run, failed=tuple(broken), reason=f"{some(broken)}: failed {when}")

@@ -1,0 +1,151 @@
+"""Finds the least that the gold patch needs: nothing, the install step, the network, or both."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+from swerm.errors import Outage
+from swerm.labelers.chance import GOLD_TRIES
+from swerm.labelers.outcomes import NOT_FAILURES, failed_tests, merit, some
+from swerm.labelers.trial import Bench, Mode, Trial
+from swerm.recipe import Labelling
+from swerm.records import Outcomes
+
+_NETWORK_TROUBLE = re.compile(
+    r"ConnectionError|ConnectTimeout|ReadTimeout|URLError|gaierror|name resolution|Network is unreachable"
+    r"|Service (Temporarily )?Unavailable|Bad Gateway|Gateway Time|Too Many Requests|\b50[234] == 200"
+)
+
+
+def shows_network_trouble(trial: Trial) -> bool:
+    return bool(_NETWORK_TROUBLE.search(trial.test_log))
+
+
+@dataclass
+class GoldRuns:
+    """The runs of the gold patch in one mode."""
+
+    bench: Bench
+    settings: Labelling
+    mode: Mode
+    must_install: bool = False
+    """Whether a failed install step is a fault even if the tests pass."""
+    trials: list[Trial] = field(default_factory=list)
+    best: Outcomes = field(default_factory=dict)
+    """The best outcome of each listed test, over the runs that came to their end."""
+
+    @property
+    def listed(self) -> tuple[str, ...]:
+        task = self.bench.task
+        return task.fail_to_pass + (task.pass_to_pass if self.settings.pass_to_pass else ())
+
+    @property
+    def finished(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.applied and not trial.broken and not trial.cut_off]
+
+    def run(self) -> None:
+        is_first = not self.finished
+        mode = replace(self.mode, harvest=is_first and not self.mode.install, repeat=is_first)
+        trial = self.bench.run_gold(mode, self.settings.max_seconds)
+        if mode.probe and not trial.probed and "swerm_plugin" in trial.test_log:  # The command sets its own PYTHONPATH.
+            self.mode = replace(self.mode, probe=False)
+            return self.run()
+        self.trials.append(trial)
+        if not trial.cut_off:
+            seen = trial.seen
+            for name in self.listed:
+                if name in seen:
+                    self.best[name] = max(self.best.get(name, seen[name]), seen[name], key=merit)
+
+    @property
+    def failing(self) -> list[str]:
+        """The listed tests that failed in every run."""
+        return [name for name, cases in self.best.items() if cases[-1] not in NOT_FAILURES]
+
+    @property
+    def varying(self) -> list[str]:
+        """The listed tests that did worse in one run than in another."""
+        worse = {name for trial in self.finished for name in failed_tests(trial.seen, self.best)}
+        return [name for name in self.listed if name in worse]
+
+    @property
+    def cannot_start(self) -> bool:
+        return bool(self.trials[-1].broken) or not self.trials[-1].applied
+
+    @property
+    def fault(self) -> str:
+        """Why no patch can be held to these runs, if there is a reason."""
+        task, last = self.bench.task, self.trials[-1]
+        if self.cannot_start:
+            return last.broken or "the gold patch does not fit"
+        if not self.finished:
+            return f"with the gold patch, {last.cut_off}"
+        if self.must_install and all(trial.install_failed for trial in self.finished):
+            return "the install step fails with the gold patch"
+        if self.failing:
+            return f"the gold patch fails {some(self.failing)}"
+        absent = [name for name in self.listed if name not in self.best]
+        if set(absent) & set(task.fail_to_pass) or len(absent) > max(2, len(task.pass_to_pass) // 20):
+            return f"the gold run lacks {some(absent)}"
+        skipped = [name for name in task.fail_to_pass if set(self.best[name]) == {"SKIPPED"}]
+        return f"the gold run skips {some(skipped)}" if skipped else ""
+
+    @property
+    def shortfall(self) -> tuple[bool, int]:
+        """Less is better: whether there is a fault, and then how many listed cases could not show that they pass."""
+        if self.fault:
+            return True, 0
+        skips = sum(cases.count("SKIPPED") for cases in self.best.values())
+        xfails = sum(self.best[name].count("XFAIL") for name in self.bench.task.fail_to_pass)
+        return False, skips + xfails
+
+    def may_run_again(self) -> bool:
+        """A run that is cut off is slow to repeat, and seldom an accident twice."""
+        cut_off = len(self.trials) - len(self.finished)
+        return len(self.trials) < GOLD_TRIES and cut_off < 2 and not self.cannot_start
+
+
+def _may_be_chance(runs: GoldRuns, failing_for_good: set[str]) -> bool:
+    """A flaky fail-to-pass test makes the task unusable anyway, so only pass-to-pass tests get more tries."""
+    failing = set(runs.failing)
+    return bool(failing) and failing.isdisjoint([*failing_for_good, *runs.bench.task.fail_to_pass])
+
+
+def _offline_unless_needed(online: GoldRuns, offline: GoldRuns) -> GoldRuns:
+    """The network is given only if the same mode without it does worse every time."""
+    while offline.shortfall > online.shortfall and offline.may_run_again():
+        offline.run()
+    return online if offline.shortfall > online.shortfall else offline
+
+
+def find_gold_mode(bench: Bench, settings: Labelling, must_install: bool = False) -> GoldRuns:
+    """The first mode in which the most listed tests run and hold. Raises Outage where the host may be at fault."""
+    installs = [True] if must_install else [False, True] if bench.task.install else [False]
+    networks = [False, True] if settings.network == "when-needed" else [False]
+    tried: dict[tuple[bool, bool], GoldRuns] = {}
+    failing_for_good: set[str] = set()
+    probe = True
+    for install, network in ((install, network) for network in networks for install in installs):
+        runs = tried[install, network] = GoldRuns(bench, settings, Mode(install, network, probe), must_install)
+        runs.run()
+        while _may_be_chance(runs, failing_for_good) and runs.may_run_again():
+            runs.run()
+        if len(runs.trials) == GOLD_TRIES:
+            failing_for_good.update(runs.failing)
+        probe = runs.mode.probe
+        if runs.cannot_start or runs.shortfall == (False, 0):
+            break
+    best = min(tried.values(), key=lambda runs: runs.shortfall)
+    if best.mode.network:
+        return _offline_unless_needed(best, tried[best.mode.install, False])
+    if best.fault:
+        _raise_if_the_host_is_at_fault(bench, list(tried.values()))
+    return best
+
+
+def _raise_if_the_host_is_at_fault(bench: Bench, tried: list[GoldRuns]) -> None:
+    last = tried[-1]
+    if last.mode.network and shows_network_trouble(last.trials[-1]):
+        raise Outage(f"network: {last.fault}, and its log shows that a host could not be reached")
+    for runs in tried:
+        if runs.trials[-1].cut_off and bench.engine.emulates(bench.digest):
+            raise Outage(f"image: {runs.fault}. It is built for another kind of processor, which this host emulates")

@@ -1,0 +1,73 @@
+"""Compares the outcomes of one run with those of the gold patch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from swerm.labelers.trial import Trial
+from swerm.masking import mask
+from swerm.records import Control, Outcomes, Verdict
+from swerm.sandboxes.base import bounded
+
+NOT_FAILURES = ("PASSED", "XFAIL", "SKIPPED")
+STORED_LOG_BYTES = 1 << 20
+
+
+def merit(cases: list[str]) -> tuple[int, int, int, int]:
+    """How well the cases of one listed test did. In each place, more is better."""
+    passed, xfailed, skipped = map(cases.count, NOT_FAILURES)
+    not_failed = passed + xfailed + skipped
+    return passed, passed + xfailed, not_failed, not_failed - len(cases)
+
+
+def outcomes_of(trial: Trial, control: Control) -> Outcomes:
+    """A test that the probe saw in the gold run counts only if the probe sees it again, whatever the log says."""
+    from_log = set(control.from_log)
+    return {name: (trial.logged if name in from_log else trial.probed).get(name, []) for name in control.expected}
+
+
+def failed_tests(outcomes: Outcomes, expected: Outcomes) -> tuple[str, ...]:
+    """The tests that do worse than under the gold patch. So a skip or an xfail holds only if gold has it too."""
+
+    def holds(cases: list[str], gold: list[str]) -> bool:
+        return cases == gold or all(own >= golds for own, golds in zip(merit(cases), merit(gold), strict=True))
+
+    return tuple(name for name, gold in expected.items() if not holds(outcomes.get(name, []), gold))
+
+
+def failed_in(trial: Trial, control: Control) -> tuple[str, ...]:
+    return failed_tests(outcomes_of(trial, control), control.expected)
+
+
+def some(names: Sequence[str]) -> str:
+    return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+
+
+def _describe_failures(failed: tuple[str, ...], outcomes: Outcomes) -> str:
+    if not any(outcomes.values()):
+        return "none of the listed tests ran"
+    status = (outcomes[failed[0]] or ["did not run"])[-1].lower()
+    return f"{some(failed)}: {'failed' if status == 'passed' else status}"
+
+
+def _stored_log(log: str) -> str:
+    data = log.encode()
+    chunks = (data[at : at + 4096] for at in range(0, len(data), 4096))
+    return mask(bounded(chunks, STORED_LOG_BYTES).decode(errors="replace"))
+
+
+def judge(trial: Trial, control: Control) -> Verdict:
+    """The verdict that this one run gives."""
+    log = _stored_log(trial.log)
+    verdict = Verdict("unresolved", "", notes=tuple(trial.notes), flags=tuple(trial.flags), log=log)
+    if not trial.applied:
+        return replace(verdict, reason=f"the patch does not apply: {trial.notes[-1]}")
+    outcomes = outcomes_of(trial, control)
+    failed = failed_tests(outcomes, control.expected)
+    verdict = replace(verdict, applied=True, outcomes=outcomes, failed=failed, seconds=trial.seconds)
+    if failed or trial.cut_off:
+        return replace(verdict, reason=trial.cut_off or _describe_failures(failed, outcomes))
+    return resolved(verdict)
+
+
+def resolved(verdict: Verdict) -> Verdict:
+    return replace(verdict, state="resolved", failed=(), reason=f"all {len(verdict.outcomes)} listed tests hold")
