@@ -9,13 +9,14 @@ def collect(recipe: Path, *, dry_run: bool = False) -> bool:
     Args:
         dry_run: Show the rollouts, images and cost that are left, and run nothing.
     """
-    from swerm.pipeline import collect, imports, tasks
+    from swerm.pipeline import collect, held_out, imports, tasks
     from swerm.recipe import load_recipe
 
     loaded = load_recipe(recipe)
     selection = tasks.select_tasks(loaded)
     if dry_run:
         collect.dry_run(loaded, selection)
+        held_out.check_split(loaded, selection)
         return False
     return imports.import_all(loaded) + collect.collect(loaded, selection) > 0
 

@@ -14,16 +14,12 @@ from swerm.labelers.doubts import Unusable
 from swerm.labelers.parsers import PARSERS
 from swerm.labelers.tester import Tester
 from swerm.labelers.trial import Bench
-from swerm.recipe import Labelling, Sandboxes
+from swerm.recipe import Labelling
 from swerm.records import Control, Task, Verdict, fingerprint
 from swerm.sandboxes.base import Engine
 from swerm.store import Store
 
 MAX_PATCH_BYTES = 64 << 20
-
-
-def basis(task: Task, settings: Labelling) -> str:
-    return keys.basis(task, settings, Sandboxes())
 
 
 @dataclass

@@ -40,10 +40,17 @@ def _disk(folder: str) -> None:
 
 
 def _window(recipe: Recipe, model: str) -> None:
-    from swerm.pipeline.train import window_of
+    from swerm.model import window_of
 
     if (window := window_of(model)) and window < recipe.mix.max_tokens:
         raise UserError(f"{model} has a window of {window:,} tokens. Put max_tokens = {window} under [mix].")
+
+
+def _split(recipe: Recipe) -> None:
+    from swerm.pipeline.held_out import check_split
+    from swerm.pipeline.tasks import select_tasks
+
+    check_split(recipe, select_tasks(recipe))
 
 
 def _endpoint(policy: Policy) -> None:
@@ -120,6 +127,7 @@ def doctor(recipe: Recipe | None) -> bool:
         checks.append(("the engine", partial(_engine, Sandboxes())))
     else:
         checks += _local_checks(recipe, train=True)
+        checks.append(("the split", partial(_split, recipe)))
         checks += [(f"the endpoint of {p.name}", partial(_endpoint, p)) for p in recipe.policies if p.endpoint]
         checks += [(f"a trial call of {p.name}", partial(_trial_call, p, recipe.collect)) for p in recipe.policies]
         checks += [("Hub access", _hub_account)] if recipe.publish else []

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from swerm import index
-from swerm.labelers.grader import basis
+from swerm.labelers.keys import basis
 from swerm.mixers.splits import is_held_out
 from swerm.pipeline.tasks import Selection
 from swerm.recipe import Collect, Policy, Recipe, Source
@@ -100,7 +100,7 @@ def plan(recipe: Recipe, selection: Selection, store: Store) -> list[TaskPlan]:
             limit = None
         tries, solved = history.get(task.instance_id, (0, False))
         failed_basis = failed_controls.get(task.instance_id)
-        unusable = failed_basis is not None and failed_basis == basis(task, recipe.label)
+        unusable = failed_basis is not None and failed_basis == basis(task, recipe.label, recipe.sandbox)
         task_plan = TaskPlan(source, task, slots, tries, solved, limit, unusable)
         if slots and task_plan.allowance(0):
             plans.append(task_plan)

@@ -27,8 +27,8 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
 
 
 class LocalEngine:
-    def __init__(self, settings: Sandboxes | None = None) -> None:
-        self.settings = settings or Sandboxes(kind="local")
+    def __init__(self, settings: Sandboxes) -> None:
+        self.settings = settings
         self.platform = f"{sys.platform}/{platform.machine()}, Python {platform.python_version()}"
         self._paths: dict[str, str] = {}
         self.running: set[subprocess.Popen[bytes]] = set()

@@ -233,3 +233,12 @@ def test_a_small_copy_of_the_papers_recipe(runnable, toy, tmp_path, swerm):
     splits = load_dataset(str(tmp_path / "dataset"), cache_dir=tmp_path / "cache")
     assert Counter(splits["test"]["policy"]) == dict.fromkeys(recipe["sources"][-1]["policies"], 2)
     assert set(splits["test"]["repo"]) == {"django/django"} and "django/django" not in splits["train"]["repo"]
+
+
+def test_a_split_that_must_fail_fails_before_any_rollout(example, provider, toy, tmp_path, swerm):
+    one_repository = {"repos": ["example/mean"]}
+    recipe = local_recipe(tmp_path, example, provider, ["served"], one_repository, mix={"tokenizer": toy / "moe"})
+    for command in (["doctor"], ["collect", "--dry-run"], ["run", "--dry-run"]):
+        done = swerm(*command, recipe)
+        assert done.code == 1 and "the build would fail" in done.text
+    assert not provider.requests
