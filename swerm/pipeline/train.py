@@ -16,6 +16,7 @@ from swerm.manifest import Manifest, load_manifest
 from swerm.model import META_FILE, ModelInfo, read_info
 from swerm.model import window_of as window_of
 from swerm.model.files import adapter_config, base_of
+from swerm.names import public_name
 from swerm.outputs import Other, Output, kinds
 from swerm.parallel import cores
 from swerm.pipeline.build import export
@@ -126,7 +127,8 @@ def study_table(settings: Train, plan: Ablate, manifests: list[Path]) -> list[di
     for manifest in map(load_manifest, manifests):
         rows = pl.read_ndjson(_arm_folder(plan, manifest) / SCORES_FILE, infer_schema_length=None)
         arms[manifest.name] = len(manifest.splits["train"]), rows
-    lines = study_rows(arms, plan.on_policy, plan.windows)
+    on_policy = plan.on_policy and public_name(plan.on_policy)  # Shards name a policy without its path.
+    lines = study_rows(arms, on_policy, plan.windows)
     table(list(lines[0]), (list(line.values()) for line in lines))
     with Output(Path(plan.out, "table.csv"), kinds.STUDY_TABLE, other="replace") as output:
         pl.DataFrame(lines).write_csv(output.staging)

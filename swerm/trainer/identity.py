@@ -34,4 +34,5 @@ def training_key(settings: Train, manifest: Manifest, seed: int, *, overwrite: b
         return by_name
     weights = weights_fingerprint(settings.model)
     saves_adapters = settings.lora_rank and not settings.merge_lora
-    return key(f"{weights} at {settings.model}" if saves_adapters else weights)  # Adapters find their base by its name.
+    base = f"{weights} at {settings.model}" if saves_adapters else weights  # Adapters find their base by its name.
+    return fingerprint(key(base), manifest.masking)
