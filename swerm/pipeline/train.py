@@ -14,7 +14,6 @@ from swerm.errors import UserError, require_extra
 from swerm.hub import local_folder
 from swerm.manifest import Manifest, load_manifest
 from swerm.model import META_FILE, ModelInfo, read_info
-from swerm.model import window_of as window_of
 from swerm.model.files import adapter_config, base_of
 from swerm.names import public_name
 from swerm.outputs import Other, Output, kinds
