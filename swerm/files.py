@@ -3,6 +3,7 @@
 import fcntl
 import io
 import json
+import lzma
 import mmap
 import os
 import re
@@ -23,7 +24,8 @@ from swerm.records import fingerprint
 
 MAX_DOCUMENT_BYTES = 512 << 20
 _LAZY_FROM_BYTES = 1 << 14
-_COMPRESSED = (".gz", ".bz2", ".zst")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+READ_ERRORS = (OSError, EOFError, lzma.LZMAError, pa.ArrowException)
 BOM = b"\xef\xbb\xbf"
 Row = Mapping[str, Any]
 
@@ -84,7 +86,9 @@ def _parse_document(content: bytes | mmap.mmap) -> Any:
 
 
 def open_bytes(path: Path) -> IO[bytes]:
-    """Opens a file, and decompresses it if its name ends in .gz, .bz2 or .zst."""
+    """Opens a file, and decompresses it if its name ends in .gz, .bz2, .xz or .zst."""
+    if path.suffix == ".xz":  # Arrow has no such codec.
+        return lzma.open(path)
     if path.suffix in _COMPRESSED:
         return io.BufferedReader(pa.input_stream(str(path)), 1 << 20)
     return path.open("rb")
@@ -104,7 +108,7 @@ def documents(path: Path) -> Iterator[Any]:
             lines = _lines(path)
             first = next(lines, whole)
             yield from [whole] if isinstance(first, UserError) else chain([first], lines)
-    except (OSError, pa.ArrowException) as error:
+    except READ_ERRORS as error:
         yield UserError(f"it cannot be read ({error})")
 
 

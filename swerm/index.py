@@ -1,9 +1,8 @@
 """What the store says now: its narrow columns without duplicates, joined with the labels that count."""
 
-from typing import Any
-
 import polars as pl
 
+from swerm.labels import may_stand
 from swerm.records import Control, Label, Retirement, Trajectory
 from swerm.store import Store
 
@@ -60,14 +59,6 @@ def labels(store: Store) -> pl.DataFrame:
     ours, published = newest_labels(store)
     ids = pl.concat([ours["trajectory_id"], published["trajectory_id"]]).unique().to_frame("id")
     return _with_labels(ids, ours, published)
-
-
-def may_stand(verdict: Any, had_chance: Any) -> Any:
-    """Whether a verdict can be a label: a success always, and a failure only if the agent had its chance.
-
-    It takes truth values or columns of them.
-    """
-    return verdict | had_chance
 
 
 def labelled(store: Store, *columns: str) -> pl.DataFrame:

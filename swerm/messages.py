@@ -1,7 +1,8 @@
 """Turns the chat messages of any provider or scaffold into a trajectory."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -9,10 +10,14 @@ import msgspec
 from swerm.files import Row, parse_json
 from swerm.records import Message, ToolCall, Trajectory
 
+_OBJECT = (dict, Mapping)  # Nearly all are dicts, and the test for a Mapping is several times slower.
+
 
 def dig(value: Any, *keys: str) -> Any:
     for key in keys:
-        value = value.get(key) if isinstance(value, Mapping) else None
+        value = value.get(key) if isinstance(value, _OBJECT) else None
+        if value is None:
+            break
     return value
 
 
@@ -28,11 +33,20 @@ def label(value: Any) -> bool | None:
 
 def text(content: Any) -> str:
     """A string, a list of blocks or null, as text. Blocks without text, such as images, are left out."""
+    if isinstance(content, str):
+        return content
+    if content is None:
+        return ""
     if isinstance(content, list):
         return "\n".join(filter(None, map(text, content)))
-    if isinstance(content, Mapping):
+    if isinstance(content, _OBJECT):
         return text(content.get("text"))
-    return "" if content is None else str(content)
+    return str(content)
+
+
+def with_exit_code(output: str, code: Any) -> str:
+    """A command's output, for formats that keep its exit code apart. A command that is still running has -1 or none."""
+    return output if code in (None, -1) else f"{output}\n[exit code {code}]".lstrip("\n")
 
 
 def call(name: Any, arguments: Any) -> ToolCall:
@@ -49,7 +63,10 @@ def call(name: Any, arguments: Any) -> ToolCall:
 def from_message(item: Row) -> Iterator[Message]:
     """A chat message in OpenAI's or Anthropic's form. A system prompt can name the model, and is dropped."""
     role, content = item.get("role"), item.get("content")
-    blocks = [block for block in content if isinstance(block, Mapping)] if isinstance(content, list) else []
+    if role == "user" and isinstance(content, str):  # Half of most logs is of this kind.
+        yield Message("user", content)
+        return
+    blocks = [block for block in content if isinstance(block, _OBJECT)] if isinstance(content, list) else []
     if role == "assistant":
         functions = [c.get("function") or c for c in decoded(item.get("tool_calls")) or []]
         calls = [call(function["name"], function.get("arguments")) for function in functions]
@@ -81,23 +98,26 @@ def from_items(items: Iterable[Row]) -> Iterator[Message]:
             yield from from_items(item["output"])
 
 
+def _joined(pieces: list[Message]) -> Message:
+    """One turn of the agent, from the pieces in which it was logged."""
+    if len(pieces) == 1:
+        return pieces[0]
+    content = text([piece.content for piece in pieces])
+    reasoning = text([piece.reasoning for piece in pieces])
+    return Message("assistant", content, reasoning, tuple(step for piece in pieces for step in piece.tool_calls))
+
+
 def conversation(messages: Iterable[Message], **fields: Any) -> Trajectory:
     """What the user said before the agent's first turn is the task. Pieces of one turn are joined."""
     task: list[str] = []
     turns: list[Message] = []
-    for message in messages:
-        if not turns and message.role == "user":
-            task.append(message.content)
-        elif turns and message.role == turns[-1].role == "assistant":
-            last = turns[-1]
-            turns[-1] = replace(
-                last,
-                content=text([last.content, message.content]),
-                reasoning=text([last.reasoning, message.reasoning]),
-                tool_calls=last.tool_calls + message.tool_calls,
-            )
+    for role, group in groupby(messages, attrgetter("role")):
+        if role == "user" and not turns:
+            task += [message.content for message in group]
+        elif role == "assistant":
+            turns.append(_joined(list(group)))
         else:
-            turns.append(message)
+            turns += group
     known = {name: value for name, value in fields.items() if value is not None}
     for name in known.keys() & {"instance_id", "policy", "exit_status", "scaffold"}:
         known[name] = str(known[name])

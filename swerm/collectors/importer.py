@@ -1,178 +1,194 @@
-"""Imports run folders, files, archives and Hub data sets into a store."""
+"""Imports run folders, files, archives, Hub data sets and other stores into a store."""
 
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 from swerm.collectors import layout
-from swerm.collectors.archives import ARCHIVE, unpack
-from swerm.collectors.reading import Findings, Reading, predicted_patches
-from swerm.collectors.results import Results, join, read_markdown_results
+from swerm.collectors.companions import Predictions, items_of
+from swerm.collectors.finding import File, Finder, Unit, units
+from swerm.collectors.findings import Findings, Found, outline
+from swerm.collectors.holdings import Holdings
+from swerm.collectors.joining import join
+from swerm.collectors.merging import merge
+from swerm.collectors.reading import Reading
+from swerm.collectors.results import Results
+from swerm.collectors.revising import Naming, is_stored_as
+from swerm.collectors.settling import settle
+from swerm.collectors.summary import Imported
+from swerm.collectors.superseding import Superseding
 from swerm.console import Progress
 from swerm.errors import UserError
-from swerm.files import Row, documents
+from swerm.files import Row
 from swerm.hub import hub_id, stream_rows
 from swerm.parallel import by_size, ordered_map
 from swerm.recipe import Import
-from swerm.records import Label, Trajectory
+from swerm.records import Trajectory
 from swerm.store import PART_BYTES, Store
 
+_OWN_COLUMNS = ({"digest", "slot"}, {"trajectory_id", "shortened"})
+"""Those that tell a pool and a data set of swerm's."""
 
-@dataclass(frozen=True)
-class Imported:
-    found: int
-    new: int
-    resolved: int
-    unresolved: int
-    masked: int
-    refused: list[str]
-    passed_over: list[str]
+
+def _is_remote(path: str) -> bool:
+    return "://" in path or bool(hub_id(path))
 
 
 def check_paths(paths: Iterable[str | None]) -> None:
     for path in filter(None, paths):
-        if not Path(path).exists() and not hub_id(path):
-            raise UserError(f"{path} does not exist. Give a run folder, a file, an archive or a Hub id.")
+        if not _is_remote(path) and not Path(path).exists():
+            raise UserError(f"{path} does not exist. Give a run folder, a file, an archive, a store or a Hub id.")
 
 
-def _size(trajectory: Trajectory) -> int:
-    return len(trajectory.task) + sum(len(message.content) + 200 for message in trajectory.messages)
+def _given_results(location: str) -> Results:
+    path = Path(location).resolve()
+    reading = Reading(Predictions(), {})
+    list(reading.read(items_of(path), File(str(path), path, path)))
+    found = reading.findings.results
+    if not found:
+        reasons = [f" ({omission.reason})" for omission in reading.findings.ledger.omissions]
+        raise UserError(f"{path} is no results file{''.join(reasons[:1])}. Give a harness's report.")
+    return replace(found[0], verdicts={name: verdict for one in found for name, verdict in one.verdicts.items()})
 
 
-def _read_results_file(path: Path, options: Import) -> Results:
-    if path.suffix.lower() == ".md":
-        return read_markdown_results(path)
-    findings = Findings()
-    list(Reading(options, {}, findings).read(documents(path), path, must_hold_something=False))
-    if not findings.results:
-        raise UserError(f"{(findings.refused or [str(path)])[0]} is no results file. Give a harness's report.")
-    verdicts = {name: verdict for results in findings.results for name, verdict in results.verdicts.items()}
-    return Results(path, verdicts, findings.results[0].others_failed)
-
-
-def _rows(name: re.Match[str], findings: Findings) -> Iterator[Row]:
+def _hub_rows(name: re.Match[str]) -> Iterator[Row | UserError]:
     """A stream that breaks keeps the rows that it gave."""
     try:
         yield from stream_rows(name)
     except UserError as error:
-        findings.refused.append(str(error))
+        yield error
 
 
-class Importer:
-    def __init__(self, store: Store, options: Import) -> None:
-        self._store, self._options = store, options
-        self._known: dict[str, tuple[int, str, str, bool]] = {}
-        for part in store.scan(Trajectory, "id", "revision", "policy", "source", "held_out"):
-            for identity, *known in zip(*part.to_pydict().values(), strict=True):
-                self._known[identity] = max(tuple(known), self._known.get(identity, ()))
+def _of_other_tasks(files: list[File]) -> set[File]:
+    """The nearby trajectories that need not be read, since their names show that no given file is of their task."""
+    given = {layout.task_id(file.path) for file in files if not file.nearby}
+    if not all(layout.TASK_ID.fullmatch(name) for name in given):
+        return set()
+    return {
+        file
+        for file in files
+        if file.nearby and ".traj" in file.path.suffixes and layout.task_id(file.path) not in given
+    }
 
-    def _as_news(self, trajectory: Trajectory) -> Trajectory | None:
-        """A stored trajectory is written again only when the user names another policy, source or split."""
-        if (known := self._known.get(trajectory.id)) is None:
-            return trajectory
-        revision, policy, source, held_out = known
-        options = self._options
-        if options.policy in (None, policy) and options.source in (None, source) and trajectory.held_out <= held_out:
-            return None
-        return replace(
-            trajectory,
-            policy=options.policy or policy,
-            source=options.source or source,
-            held_out=held_out or trajectory.held_out,
-            revision=revision + 1,
-            digest=f"{trajectory.digest}-{revision + 1}",
-        )
 
-    def _save(self, trajectories: Iterable[Trajectory]) -> dict[str, int]:
-        """Returns the number of masked secrets in each new trajectory."""
-        masked: dict[str, int] = {}
-        for group in by_size(filter(None, map(self._as_news, trajectories)), _size, PART_BYTES):
-            self._store.add(group)
-            masked |= {trajectory.id: trajectory.masked for trajectory in group if not trajectory.revision}
-        return masked
-
-    def _files(self, paths: Sequence[str], scratch: Path, findings: Findings) -> list[Path]:
-        files, archives = list[Path](), list[Path]()
-        for path in (Path(path).resolve() for path in paths):
-            inside = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
-            archives += [file for file in inside if ARCHIVE.search(file.name)]
-            if path.is_dir():
-                files += filter(layout.is_readable, inside)
-            elif not ARCHIVE.search(path.name):
-                files += [path, *layout.sidecars(path)]
-        for archive in sorted(set(archives)):
-            folder = Path(tempfile.mkdtemp(dir=scratch)) / ARCHIVE.sub("", archive.name)
-            findings.refused += unpack(archive, folder, layout.is_readable)
-            files += [file for file in folder.rglob("*") if file.is_file()]
-        return list(set(files))
-
-    def _import_files(self, paths: Sequence[str], scratch: Path, findings: Findings, workers: int) -> dict[str, int]:
-        files, named = self._files(paths, scratch, findings), {Path(path).resolve() for path in paths}
-        findings.results += [read_markdown_results(file) for file in files if file.name.endswith(".swebench_eval.md")]
-        files = [file for file in files if not file.name.endswith(".swebench_eval.md")]
-        predictions = {f: found for f in sorted(files) if ".traj" not in f.name and (found := predicted_patches(f))}
-        patches = {file.parent: found for file, found in predictions.items()}
-
-        def read_units(units: list[list[Path]]) -> tuple[Findings, dict[str, int], int]:
-            reading = Reading(self._options, patches, Findings())
-            trajectories = chain.from_iterable(
-                reading.read(
-                    chain.from_iterable(map(documents, unit)),
-                    unit[0],
-                    must_hold_something=unit[0] in named or ".traj" in unit[0].suffixes,
-                )
-                for unit in units
-            )
-            return reading.findings, self._save(trajectories), len(units)
-
-        units, masked = layout.units(files), dict[str, int]()
-        progress = Progress("Importing", len(units))
-        batches = by_size(units, lambda unit: unit[0].stat().st_size, PART_BYTES // 2)
-        for more, saved, count in ordered_map(read_units, batches, workers, fork=True):
-            findings.add(more)
-            masked |= saved
-            progress.advance(count)
-        return masked
+class _Import:
+    def __init__(self, store: Store, options: Import, scratch: Path) -> None:
+        self._store, self._options, self._scratch = store, options, scratch
+        self._aside = Store(scratch / "aside", create=True)
+        self._findings = Findings()
+        self._ledger = self._findings.ledger
+        self._summary = Imported(self._ledger)
+        self._store_names: set[str] = set()
 
     def run(self, paths: Sequence[str], workers: int) -> Imported:
-        options, findings, masked = self._options, Findings(), dict[str, int]()
-        given = _read_results_file(Path(options.results).resolve(), options) if options.results else None
-        with tempfile.TemporaryDirectory(prefix="swerm-") as scratch:
-            masked |= self._import_files([p for p in paths if not hub_id(p)], Path(scratch), findings, workers)
-        for name in filter(None, map(hub_id, paths)):
-            where = Path("/", name["repo"], name["part"] or "rows")
-            masked |= self._save(
-                Reading(options, {}, findings).read(_rows(name, findings), where, must_hold_something=True)
-            )
-        if findings.companions and not findings.sightings:
-            findings.refused.append(
-                f"{min(findings.companions)}: it has patches or verdicts, but no trajectory in a known format"
-            )
-        verdicts, ambiguous = join(findings.sightings, findings.results, given)
-        self._save_labels(verdicts)
-        return Imported(
-            found=len({sighting.id for sighting in findings.sightings}),
-            new=len(masked),
-            resolved=sum(verdicts.values()),
-            unresolved=len(verdicts) - sum(verdicts.values()),
-            masked=sum(masked.values()),
-            refused=[problem.replace(f"{scratch}/", "") for problem in findings.refused + ambiguous],
-            passed_over=[name.replace(f"{scratch}/", "") for name in findings.passed_over],
-        )
+        given = _given_results(self._options.results) if self._options.results else None
+        finder = Finder(self._scratch, self._ledger)
+        finder.find([path for path in paths if not _is_remote(path)])
+        for folder, names in finder.stores.items():
+            self._merge(str(folder), names)
+        streams = [self._open_remote(path) for path in paths if _is_remote(path)]
 
-    def _save_labels(self, verdicts: dict[str, bool]) -> None:
-        """A run that was judged again replaces its earlier published verdicts."""
-        stored: dict[str, tuple[int, bool]] = {}
-        for part in self._store.scan(Label, "trajectory_id", "grader", "revision", "resolved"):
-            for identity, grader, revision, resolved in zip(*part.to_pydict().values(), strict=True):
-                if grader == 0 and identity in verdicts:
-                    stored[identity] = max((revision, not resolved), stored.get(identity, (-1, False)))
-        labels = []
-        for identity, resolved in verdicts.items():
-            revision, failed = stored.get(identity, (-1, resolved))
-            if failed == resolved:
-                labels.append(Label(identity, resolved, revision=revision + 1))
-        self._store.add(labels)
+        self._holdings = Holdings(self._store, self._aside)
+        files = list(finder.files.values())
+        unread = set() if finder.updates_nearby else _of_other_tasks(files)
+        self._read_files([file for file in files if file not in unread], workers)
+        for file, rows in filter(None, streams):
+            reading = Reading(Predictions(), {})
+            self._save(reading.read(rows, file), reading.findings)
+            self._findings.add(reading.findings)
+        self._settle(given, [file.path for file in unread], finder.updates_nearby)
+        return self._summary
+
+    def _merge(self, location: str, files: list[str]) -> None:
+        self._store_names.add(Path(location).name)
+        own = Path(self._store.location).resolve() if "://" not in self._store.location else self._store.location
+        if location.rstrip("/") == str(own).rstrip("/"):
+            for file in files:
+                self._ledger.omit(file, "it belongs to the store that is being imported into")
+            return
+        try:
+            rows = merge(Store(location), self._store, self._aside, self._options)
+        except (UserError, OSError) as error:
+            for file in files:
+                self._ledger.omit(file, str(error), fault=True)
+            return
+        for file in files:
+            self._ledger.note_imported(file)
+        self._summary.count_merged(rows, self._store)
+
+    def _open_remote(self, location: str) -> tuple[File, Iterator[Row | UserError]] | None:
+        """The rows of a Hub data set. A store, and a data set of swerm's with its pool, are merged at once."""
+        name = hub_id(location)
+        if name:
+            rows = _hub_rows(name)
+            first = next(rows, {})
+            if isinstance(first, UserError) or not any(columns <= first.keys() for columns in _OWN_COLUMNS):
+                path = Path("/", name["repo"], name["part"] or "rows")
+                return File(location, path, path, named=True), chain([first], rows)
+        self._merge(location, [location])
+        return None
+
+    def _read_files(self, files: list[File], workers: int) -> None:
+        predictions = Predictions()
+        for file in sorted(files, key=lambda file: file.name):
+            predictions.add(file.name, file.content, file.path)
+        by_content = {file.content: file for file in files}
+
+        def read_batch(batch: list[Unit]) -> tuple[Findings, int]:
+            reading = Reading(predictions, by_content)
+            self._save(chain.from_iterable(map(reading.read_unit, batch)), reading.findings)
+            return reading.findings, len(batch)
+
+        work = units(files)
+        progress = Progress("Importing", len(work))
+        batches = by_size(work, lambda unit: unit.files[0].content.stat().st_size, PART_BYTES // 2)
+        for findings, count in ordered_map(read_batch, batches, workers, fork=True):
+            self._findings.add(findings)
+            progress.advance(count)
+
+    def _save(self, read: Iterable[tuple[Trajectory, Found]], findings: Findings) -> None:
+        """A new trajectory goes straight into the store, and another reading of a stored one is put aside."""
+        holdings = self._holdings
+
+        def unstored() -> Iterator[tuple[Trajectory, Found]]:
+            for trajectory, found in read:
+                stored = holdings.rows.get(trajectory.id)
+                naming = Naming.of(trajectory).after(stored) if stored else Naming.of(trajectory)
+                trajectory = (naming if found.nearby else naming.under(self._options)).given_to(trajectory)
+                row = outline(trajectory)
+                unchanged = stored if stored and is_stored_as(stored, row) else None
+                findings.found.append(replace(found, row=unchanged or row))
+                is_wanted = (stored or not found.nearby) and trajectory.id not in holdings.retired
+                if is_wanted and not unchanged:
+                    yield trajectory, found
+
+        for group in by_size(unstored(), lambda pair: pair[1].size, PART_BYTES):
+            self._store.add([trajectory for trajectory, _ in group if trajectory.id not in holdings.rows])
+            self._aside.add([trajectory for trajectory, _ in group if trajectory.id in holdings.rows])
+
+    def _settle(self, given: Results | None, unread: list[Path], updates_nearby: bool) -> None:
+        findings, holdings, ledger = self._findings, self._holdings, self._ledger
+
+        def is_ours(attempt: Found) -> bool:
+            return not attempt.nearby or (updates_nearby and attempt.row.id in holdings.rows)
+
+        alive = [attempt for attempt in findings.found if attempt.row.id not in holdings.retired]
+        runs = {attempt.run.name for attempt in alive}
+        superseding = Superseding(list(filter(is_ours, alive)), holdings)
+        successors = superseding.find(findings.rejected, runs, self._store_names)
+        standing = [attempt for attempt in alive if attempt.row.id not in successors]
+        joined = join(standing, findings.results, given, unread, ledger)
+        standing = list(filter(is_ours, standing))
+        rows, verdicts = settle(standing, joined, successors, holdings, self._options, ledger)
+        for attempt in filter(is_ours, findings.found):
+            (ledger.note_imported if attempt.row.id in rows else ledger.note_used)(attempt.file)
+            self._summary.met_any = True
+        self._summary.count_read(standing, rows, verdicts, successors, holdings)
+
+
+def import_into(store: Store, paths: Sequence[str], options: Import, workers: int) -> Imported:
+    with tempfile.TemporaryDirectory(prefix="swerm-") as scratch:
+        return _Import(store, options, Path(scratch)).run(paths, workers)

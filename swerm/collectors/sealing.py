@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 
+from swerm import masking
 from swerm.errors import UserError
-from swerm.masking import MASK, mask, may_hold_secret
-from swerm.records import Message, ToolCall, Trajectory, fingerprint, upstream_repo
+from swerm.masking.trajectories import mask_trajectory
+from swerm.records import Trajectory, fingerprint, upstream_repo
 
 MAX_TRAJECTORY_BYTES = 64 << 20
 _OTHER_COMMITS = re.compile(
@@ -16,42 +18,55 @@ _OTHER_COMMITS = re.compile(
 )
 
 
-def _masked(trajectory: Trajectory) -> Trajectory:
-    def message(m: Message) -> Message:
-        calls = tuple(ToolCall(call.name, mask(call.arguments)) for call in m.tool_calls)
-        return Message(m.role, mask(m.content), mask(m.reasoning), calls)
+def _body(trajectory: Trajectory) -> bytes:
+    return msgspec.json.encode([trajectory.task, trajectory.messages, trajectory.patch, trajectory.exit_status])
 
-    return replace(
-        trajectory,
-        task=mask(trajectory.task),
-        messages=tuple(map(message, trajectory.messages)),
-        patch=trajectory.patch and mask(trajectory.patch),
-        exit_status=mask(trajectory.exit_status),
+
+def actions_of(trajectory: Trajectory) -> str:
+    turns = (message for message in trajectory.messages if message.role == "assistant")
+    return "\n".join(
+        turn.content + "".join(f"\n{call.name} {call.arguments}" for call in turn.tool_calls) for turn in turns
     )
 
 
-def _body(trajectory: Trajectory) -> bytes:
-    return msgspec.json.encode([trajectory.task, trajectory.messages, trajectory.patch, trajectory.exit_status])
+def content_of(instance_id: str, actions: str, patch: str | None) -> str:
+    return fingerprint(instance_id.lower(), actions, patch)
+
+
+def id_of(attempt: str, content: str) -> str:
+    return fingerprint(attempt, content)
+
+
+def _digest(trajectory: Trajectory, body: bytes) -> str:
+    ending = [trajectory.cut_short] if trajectory.cut_short else []
+    return fingerprint(trajectory.id, body, trajectory.policy, trajectory.source, trajectory.held_out, *ending)
+
+
+def amended(trajectory: Trajectory, **changes: Any) -> Trajectory:
+    """A sealed trajectory with other values, and the digest that goes with them. Its id stays."""
+    trajectory = replace(trajectory, **changes)
+    return replace(trajectory, digest=_digest(trajectory, _body(trajectory)))
 
 
 def seal(trajectory: Trajectory, attempt: str, *, actions: str | None = None, patch: str | None = None) -> Trajectory:
     """`attempt` tells runs apart by what the file itself says. `patch` was found elsewhere, and stays out of the id."""
     if actions is None:
-        turns = (m for m in trajectory.messages if m.role == "assistant")
-        actions = "\n".join(m.content + "".join(f"\n{c.name} {c.arguments}" for c in m.tool_calls) for m in turns)
-    content = fingerprint(trajectory.instance_id.lower(), actions, trajectory.patch)
-    trajectory = replace(trajectory, patch=trajectory.patch if patch is None else patch)
-    if len(body := _body(trajectory)) > MAX_TRAJECTORY_BYTES:
+        actions = actions_of(trajectory)
+    content = content_of(trajectory.instance_id, actions, trajectory.patch)
+    if patch is not None:
+        trajectory = replace(trajectory, patch=patch)
+    body = _body(trajectory)
+    if len(body) > MAX_TRAJECTORY_BYTES:
         raise UserError(f"the trajectory is larger than the limit of {MAX_TRAJECTORY_BYTES >> 20} MiB of text")
-    if may_hold_secret(body):
-        before, body = body.count(MASK.encode()), _body(trajectory := _masked(trajectory))
-        trajectory = replace(trajectory, masked=body.count(MASK.encode()) - before)
-    identity = fingerprint(attempt, content)
-    return replace(
+    if masking.may_hold_secret(body) or trajectory.cut_short:
+        trajectory = mask_trajectory(trajectory)
+        body = _body(trajectory)
+    trajectory = replace(
         trajectory,
-        id=identity,
+        id=id_of(attempt, content),
         repo=trajectory.repo or upstream_repo(trajectory.instance_id),
         read_history=bool(_OTHER_COMMITS.search(actions)),
         content=content,
-        digest=fingerprint(identity, body, trajectory.policy, trajectory.source, trajectory.held_out),
+        masking=masking.VERSION,
     )
+    return replace(trajectory, digest=_digest(trajectory, body))

@@ -84,6 +84,65 @@ MINI = {
 NEBIUS = [{"role": "system", "system_prompt": LEAK, "text": None}]
 NEBIUS += [{"role": role, "text": text} for role, text in (("user", "TASK"), ("ai", "ACTION"), ("user", "SEEN"))]
 JUDGED = "=== INTERACTION LOG ===\n<pr_description>TASK</pr_description> ACTION SEEN\n=== END INTERACTION ==="
+CODEX_EXEC = [
+    {"type": "thread.started", "thread_id": LEAK},
+    {"type": "turn.started"},
+    {"type": "item.started", "item": {"type": "command_execution", "command": LEAK}},
+    {
+        "type": "item.completed",
+        "item": {
+            "id": LEAK,
+            "type": "command_execution",
+            "command": "ACTION",
+            "aggregated_output": "SEEN",
+            "exit_code": 3,
+        },
+    },
+    {"type": "item.completed", "item": {"id": LEAK, "type": "file_change", "changes": [{"path": "a", "kind": "add"}]}},
+    {"type": "turn.completed", "usage": {"input_tokens": 1}},
+]
+GEMINI = {"sessionId": LEAK, "projectHash": LEAK}
+ANSWER = {"functionResponse": {"id": LEAK, "name": "bash", "response": {"output": "SEEN"}}}
+GEMINI_MESSAGES = [
+    {"id": "1", "type": "user", "content": [{"text": "TASK"}]},
+    {
+        "id": "2",
+        "type": "gemini",
+        "model": LEAK,
+        "content": "",
+        "toolCalls": [{"name": "bash", "args": {"command": "ACTION"}, "result": [ANSWER], "resultDisplay": LEAK}],
+    },
+    {"id": "3", "type": "info", "content": LEAK},
+]
+QWEN = [
+    {"sessionId": LEAK, "cwd": LEAK, "type": kind, "model": LEAK, "message": {"parts": [part]}}
+    for kind, part in [
+        ("user", {"text": "TASK"}),
+        ("system", {"text": LEAK}),
+        ("assistant", {"functionCall": {"id": LEAK, "name": "bash", "args": {"command": "ACTION"}}}),
+        ("tool_result", ANSWER),
+    ]
+]
+CURSOR = [{"role": turn["role"], "message": {"content": turn["content"]}} for turn in BLOCKS]
+CURSOR += [{"type": "turn_ended", "status": "success"}]
+INIT = {"type": "system", "subtype": "init", "session_id": LEAK, "model": LEAK, "cwd": LEAK}
+RESULT = {"type": "result", "subtype": "success", "result": LEAK}
+SHELL = {"shellToolCall": {"args": {"command": "ACTION"}, "result": {"success": {"stdout": "SEEN", "exitCode": 0}}}}
+CURSOR_STREAM = [
+    INIT,
+    {"type": "user", "message": BLOCKS[0]},
+    {"type": "tool_call", "subtype": "completed", "tool_call": SHELL | {"toolCallId": LEAK}},
+    RESULT,
+]
+CLAUDE_STREAM = [INIT | {"tools": [LEAK]}, *({"type": turn["role"], "message": turn} for turn in BLOCKS), RESULT]
+GEMINI_STREAM = [
+    {"type": "init", "session_id": LEAK, "model": LEAK},
+    *({"type": "message", "role": "user", "content": piece} for piece in ("TA", "SK")),
+    {"type": "tool_use", "tool_name": "bash", "tool_id": LEAK, "parameters": {"command": "ACTION"}},
+    {"type": "tool_result", "tool_id": LEAK, "output": "SEEN"},
+    {"type": "result", "status": "success"},
+]
+TRIAL = {"task_id": "t", "instruction": "TASK", "is_resolved": True, "failure_mode": "unset"}
 
 
 def lines(rows):
@@ -230,6 +289,35 @@ SAMPLES = {
         },
         None,
         None,
+    ),
+    "codex exec": ({f"{NAME}.events.jsonl": lines(CODEX_EXEC)}, None, None),
+    "gemini cli": ({"x.json": GEMINI | {"messages": GEMINI_MESSAGES}}, None, None),
+    "gemini cli lines": (
+        {
+            "x.jsonl": lines(
+                [
+                    GEMINI,
+                    {"id": "0", "type": "user", "content": LEAK},
+                    {"$rewindTo": "0"},
+                    GEMINI_MESSAGES[0],
+                    {"id": "2", "type": "gemini", "content": LEAK},
+                    {"$set": {"summary": LEAK}},
+                    *GEMINI_MESSAGES[1:],
+                ]
+            )
+        },
+        None,
+        None,
+    ),
+    "qwen code": ({"x.jsonl": lines(QWEN)}, None, None),
+    "cursor": ({"x.jsonl": lines(CURSOR)}, None, None),
+    "cursor stream": ({"x.jsonl": lines(CURSOR_STREAM)}, None, None),
+    "gemini stream": ({"x.jsonl": lines(GEMINI_STREAM)}, None, None),
+    "claude stream": ({"x.jsonl": lines(CLAUDE_STREAM)}, None, None),
+    "terminal-bench": (
+        {"t/t.1-of-1.r/agent-logs/x.json": EVENTS, "t/t.1-of-1.r/results.json": TRIAL | {"parser_results": LEAK}},
+        None,
+        True,
     ),
     "chat": ({"x.jsonl": ROW | {"input": CHAT, "model": LEAK}}, None, None),
 }

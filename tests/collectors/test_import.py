@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import shutil
 import tarfile
 import zipfile
@@ -14,16 +15,11 @@ import pytest
 from swerm import index
 from swerm.files import read_rows
 from swerm.prompt import Renderer
-from swerm.records import Trajectory
 from swerm.store import Store
 from tests import servers
+from tests.collectors.runs import stored
 from tests.collectors.samples import CHAT, LEAK, MINI, NAME, ROW, SAMPLES, lines
 from tests.factories import hashes, write_files
-
-
-def stored(store):
-    labels = dict(index.labelled(store).select("digest", "resolved").rows())
-    return [(found, labels[found.digest]) for found in store.find(Trajectory, "digest", labels)]
 
 
 def mini(name, patch="+x", cost=0):
@@ -37,19 +33,21 @@ def test_each_format_gives_the_agents_work_and_leaks_nothing(name, tmp_path, sto
     ((found, resolved),) = stored(store)
     prompt = str(Renderer().render(found))
     assert LEAK not in prompt
-    assert prompt.index("TASK") < prompt.index("ACTION") < prompt.index("SEEN")
+    task = NAME if name == "codex exec" else "TASK"
+    assert not found.cut_short or found.exit_status == LEAK
+    assert prompt.index(task) < prompt.index("ACTION") < prompt.index("SEEN")
     assert (found.patch, resolved) == (patch, verdict)
 
 
 def test_importing_again_adds_nothing_in_any_wrapping(tmp_path, store, swerm):
     rows = [
-        ROW | {"trajectory": CHAT[2:], "trajectory_id": f"t{n}", "model_patch": "+x", "resolved": n} for n in (0, 1)
+        ROW | {"trajectory": CHAT[1:], "trajectory_id": f"t{n}", "model_patch": "+x", "resolved": n} for n in (0, 1)
     ]
     run = write_files(tmp_path / "run", {"rows.jsonl": lines(rows)})
     assert "2 new" in swerm("import", run, "--store", store.location).out
     before = hashes(store.location)
     pq.write_table(
-        pa.Table.from_pylist([row | {"trajectory": json.dumps(CHAT[2:])} for row in rows]), tmp_path / "rows.parquet"
+        pa.Table.from_pylist([row | {"trajectory": json.dumps(CHAT[1:])} for row in rows]), tmp_path / "rows.parquet"
     )
     saved = {"crlf.JSONL": "\ufeff" + lines(rows).replace("\n", "\r\n\r\n"), "list.json": json.dumps(rows, indent=1)}
     saved["cr.jsonl"] = lines(rows).replace("\n", "\r")
@@ -66,7 +64,7 @@ def test_importing_again_adds_nothing_in_any_wrapping(tmp_path, store, swerm):
 def test_an_unknown_format_that_looks_like_predictions_or_results_is_refused(tmp_path, store, swerm, row):
     write_files(tmp_path, {"run/rows.jsonl": lines([row | {"instance_id": "a__b-1", "turns": CHAT}])})
     done = swerm("import", tmp_path / "run", "--store", store.location)
-    assert done.code == 1 and "rows.jsonl: it has patches or verdicts, but no trajectory" in done.err
+    assert done.code == 1 and "patches or verdicts, but no trajectory" in done.err and "rows.jsonl" in done.err
 
 
 def test_the_three_renderings_of_swe_smith_are_one_trajectory(tmp_path, store, swerm):
@@ -105,7 +103,7 @@ def test_results_stay_with_their_run_and_no_verdict_is_not_a_negative(tmp_path, 
     for found, resolved in sorted(stored(store), key=lambda pair: pair[0].instance_id):
         verdicts.setdefault(found.run, []).append(resolved)
     assert verdicts == {
-        "judged": [False, True, None, False],
+        "judged": [True, True, None, False],
         "unjudged": [None] * 4,
         "broken": [None] * 4,
         "elsewhere": [False, False, None, True],
@@ -164,8 +162,8 @@ def test_bad_input_is_refused_by_name_and_the_rest_is_imported(tmp_path, store, 
         "malformed",
         "rows.jsonl: line 2",
         "unknown.json",
-        "evil.tar: ..",
-        "evil.zip: ..",
+        "evil.tar/..",
+        "evil.zip/..",
     ]
     assert done.code == 1 and len(refused) == len(names) + 2
     assert all(any(name in line for line in refused) for name in names)
@@ -204,6 +202,28 @@ def real(data, tmp_path_factory):
     return Store(location)
 
 
+# The published failures that are no failures of the agent: the file has no end, `early_exit` or `exit_error`.
+CUT_SHORT = {
+    "lite_swe-agent-0.x_gpt-4_run1": """
+        django__django-13158 django__django-13315 django__django-14672 django__django-14915 django__django-15789
+        sphinx-doc__sphinx-7975 sympy__sympy-16281 sympy__sympy-21614
+    """,
+    "lite_swe-agent-0.x_gpt-4_run2": """
+        django__django-14997 django__django-15347 django__django-16400 django__django-16910 django__django-17051
+        pylint-dev__pylint-7080 scikit-learn__scikit-learn-12471 sphinx-doc__sphinx-7975 sympy__sympy-11897
+        sympy__sympy-13031 sympy__sympy-15678 sympy__sympy-16988 sympy__sympy-18532
+    """,
+    "lite_swe-agent-0.x_gpt-4_run3": """
+        django__django-13315 django__django-17087 psf__requests-863 scikit-learn__scikit-learn-13142
+        scikit-learn__scikit-learn-14894 sphinx-doc__sphinx-7686 sphinx-doc__sphinx-7975 sphinx-doc__sphinx-8801
+        sympy__sympy-15308 sympy__sympy-17655
+    """,
+    "verified_swe-agent-1.1_deepseek-v3.2": """
+        pallets__flask-5014 psf__requests-5414 psf__requests-6028 pydata__xarray-2905 pytest-dev__pytest-7982
+    """,
+}
+
+
 def test_the_real_runs_import_with_their_published_verdicts(data, real):
     rows = index.labelled(real, "run", "instance_id", "exit_status").select(
         "run", "instance_id", "resolved", "exit_status"
@@ -213,6 +233,9 @@ def test_the_real_runs_import_with_their_published_verdicts(data, real):
             (r["run"], r["instance_id"], {"1": True, "0": False}.get(r["resolved"]), r["exit_status"])
             for r in csv.DictReader(file)
         ]
+    lost = {(run, name) for run, names in CUT_SHORT.items() for name in names.split()}
+    assert {(run, name) for run, name, resolved, _ in expected if resolved is False} >= lost
+    expected = [(run, name, None if (run, name) in lost else said, status) for run, name, said, status in expected]
     assert Counter(rows.rows()) == Counter(expected)
 
 
@@ -241,9 +264,9 @@ def test_no_metadata_of_a_real_file_reaches_a_prompt(unpacked, store, swerm):
 
 def test_every_real_sample_imports_or_is_no_trajectory(unpacked, store, swerm):
     done = swerm("import", unpacked("trajectories/formats"), "--store", store.location)
-    assert done.code == 0 and "114 trajectories" in done.out
-    assert done.err.count(".json") == 1 and "cont-1.json (it is a part of another trajectory)" in done.err
-    assert all(found.messages for found, _ in stored(store))
+    assert done.code == 0 and "Import: 113 trajectories" in done.out
+    assert re.search(r"does not say what the task was: \S+/goal.events.jsonl", done.err)
+    assert all(found.task and found.messages for found, _ in stored(store))
 
 
 def test_the_real_runs_build(real, tmp_path, swerm):

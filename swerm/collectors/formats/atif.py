@@ -1,26 +1,36 @@
-"""Harbor's ATIF `trajectory.json`, alone, in a trial's folder, or wrapped with its reward."""
+"""Harbor's ATIF `trajectory.json`, alone or wrapped with its reward."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from swerm.collectors.formats.draft import Draft, NoTrajectory
+from swerm.collectors.formats.draft import Draft, NoTrajectory, session_draft
 from swerm.files import Row, parse_json
 from swerm.messages import call, conversation, decoded, dig, label, text
 from swerm.records import Message
 
+_SUMMARY = ".summarization-"
 
-def _steps(row: Row, path: Path) -> Iterator[Row]:
-    """A long run goes on in other files of its folder."""
-    seen = {path}
-    while True:
-        yield from (step for step in row["steps"] if not step.get("is_copied_context"))
-        name = Path(row.get("continued_trajectory_ref") or "").name
-        following = path.parent / (path.name.rpartition("trajectory")[0] + name)
-        if not name or following in seen:
-            return
-        seen.add(following)
-        row = parse_json(following.read_bytes())
+
+def _steps(row: Row, path: Path, used: list[Path]) -> Iterator[Row]:
+    """A long run goes on in other files of its folder, and sub-agents have files too. `used` gathers them."""
+
+    def steps_in(reference: object) -> Iterator[Row]:
+        name = Path(text(reference)).name
+        other = path.parent / (path.name.rpartition("trajectory")[0] + name)
+        if name and other != path and other not in used and other.is_file():
+            used.append(other)
+            yield from _steps(parse_json(other.read_bytes()), path, used)
+
+    for step in row["steps"]:
+        if step.get("is_copied_context"):
+            continue
+        yield step
+        for result in dig(step, "observation", "results") or []:
+            for reference in result.get("subagent_trajectory_ref") or []:
+                if _SUMMARY not in text(reference.get("trajectory_path")):
+                    yield from steps_in(reference.get("trajectory_path"))
+    yield from steps_in(row.get("continued_trajectory_ref"))
 
 
 def _messages(steps: Iterator[Row]) -> Iterator[Message]:
@@ -37,27 +47,22 @@ def _messages(steps: Iterator[Row]) -> Iterator[Message]:
 
 
 def _read(row: Row, path: Path) -> Draft:
+    used: list[Path] = []
     trajectory = conversation(
-        _messages(_steps(row, path)),
+        _messages(_steps(row, path, used)),
         scaffold=dig(row, "agent", "name"),
         policy=dig(row, "agent", "model_name") or next(filter(None, (s.get("model_name") for s in row["steps"])), None),
         prompt_tokens=dig(row, "final_metrics", "total_prompt_tokens"),
         completion_tokens=dig(row, "final_metrics", "total_completion_tokens"),
         cost=dig(row, "final_metrics", "total_cost_usd"),
     )
-    return Draft(trajectory, attempt=str(row.get("session_id")))
+    return session_draft(trajectory, row.get("session_id"), companions=tuple(used))
 
 
 def read(row: Row, path: Path) -> Draft:
-    if dig(row, "agent", "extra", "continuation_index") or ".summarization-" in path.name:
+    if dig(row, "agent", "extra", "continuation_index") or _SUMMARY in path.name:
         raise NoTrajectory("it is a part of another trajectory")
-    draft = _read(row, path)
-    result = (path.parent.parent if path.parent.name == "agent" else path.parent) / "result.json"
-    if not result.is_file() or not dig(trial := parse_json(result.read_bytes()), "task_name"):
-        return draft
-    failure = text(dig(trial, "exception_info", "exception_type"))
-    trajectory = replace(draft.trajectory, instance_id=trial["task_name"], finished=not failure, exit_status=failure)
-    return replace(draft, trajectory=trajectory, resolved=label(dig(trial, "verifier_result", "rewards", "reward")))
+    return _read(row, path)
 
 
 def read_wrapped(row: Row, path: Path) -> Draft:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from swerm.collectors.formats.draft import Draft, NoTrajectory
+from swerm.collectors.formats.draft import Draft, UnknownFormat
 from swerm.files import Row
 from swerm.messages import conversation, decoded, from_items, label, text
 from swerm.records import Message, Trajectory
@@ -16,16 +16,24 @@ def read_list(messages: list[Row], path: Path) -> Draft:
     return read_row({"messages": messages}, path)
 
 
+def _read_request(row: Row, items: list[Row]) -> Draft:
+    """litellm's log of one call. Its messages end before the reply."""
+    trajectory = conversation(from_items(items), policy=row.get("model"), scaffold="chat")
+    return Draft(trajectory, attempt=trajectory.policy, fragment="it is the log of one request to a model")
+
+
 def read_row(row: Row, path: Path) -> Draft:
     items = decoded(row["messages"]) if "messages" in row else row["input"]
     if not (isinstance(items, list) and items and isinstance(items[0], Mapping) and "role" in items[0]):
-        raise NoTrajectory("it holds no chat messages")
+        raise UnknownFormat
     if len(items) <= 3 and (log := _JUDGED.search(text([item.get("content") for item in items[:2]]))):
         issue = re.search(r"<(pr_description|issue_description)>(.*?)</\1>", log[1], re.S)
         answer = re.search(r"<judgement>(YES|NO)", text(items[-1].get("content"))) if len(items) == 3 else None
         steps = (Message("assistant", log[1].strip()),)
         trajectory = Trajectory(issue[2].strip() if issue else log[1][:2000], steps, scaffold="openhands")
         return Draft(trajectory, label(row.get("resolved", answer and answer[1] == "YES")))
+    if "litellm_call_id" in row:
+        return _read_request(row, items)
     trajectory = conversation(
         from_items(items),
         instance_id=row.get("instance_id"),

@@ -25,7 +25,7 @@ def read_nebius_swe_agent(row: Row, path: Path) -> Draft:
             if item["role"] in roles
         ),
         instance_id=_task_id(row),
-        patch=row.get("generated_patch") or "",
+        patch=row.get("generated_patch"),
         scaffold="swe-agent",
         policy=row.get("model_name"),
         finished=row.get("exit_status") == "submitted",
@@ -40,7 +40,7 @@ def read_nebius_rebench(row: Row, path: Path) -> Draft:
         instance_id=_task_id(row),
         repo=upstream_repo(text(row.get("repo"))),
         source="swe-rebench",
-        patch=row.get("model_patch") or "",
+        patch=row.get("model_patch"),
         scaffold="openhands",
         finished=row.get("exit_status") == "submit",
         exit_status=text(row.get("exit_status"))[:200],
@@ -54,10 +54,11 @@ def read_swe_gym(row: Row, path: Path) -> Draft:
         messages,
         instance_id=_task_id(row),
         source="swe-gym",
-        patch=dig(result, "git_patch") or "",
+        patch=dig(result, "git_patch"),
         scaffold="openhands",
         policy=row["run_id"].split("_maxiter")[0],
         finished=any(step.name == "finish" for message in messages for step in message.tool_calls),
+        exit_status=text(row.get("error"))[:200],
     )
     return Draft(trajectory, None if dig(result, "report", "error_eval") else label(row.get("resolved")), row["run_id"])
 

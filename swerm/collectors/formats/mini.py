@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from swerm.collectors.formats.draft import Draft
+from swerm.collectors.formats.endings import NO_END
 from swerm.files import Row
 from swerm.messages import conversation, dig, from_items
 
@@ -12,15 +13,21 @@ def read(row: Row, path: Path) -> Draft:
     messages = list(from_items(row["messages"]))
     if messages and messages[-1].role == "user" and messages[-1].content == info.get("submission"):
         messages.pop()  # Version 1 repeats the patch as a last message.
-    responses = [response for item in row["messages"] if isinstance(response := dig(item, "extra", "response"), dict)]
+    extras = (dig(item, "extra", "response") for item in row["messages"] if "extra" in item)
+    responses = [response for response in extras if isinstance(response, dict)]
+    # The file is saved after every step, with an empty or null status until the end.
+    has_end = info.get("exit_status") or info.get("submission")
+    has_no_fields_for_it = "exit_status" not in info and ("submission" in info or "trajectory_format" not in row)
+    running = not has_end and not has_no_fields_for_it
     trajectory = conversation(
         messages,
         instance_id=row.get("instance_id"),
-        patch=(info.get("submission") or "") if info else None,
+        patch=None if running else info.get("submission"),
         scaffold="mini-swe-agent",
         policy=dig(info, "config", "model", "model_name"),
         finished=info.get("exit_status") == "Submitted" if info else None,
         exit_status=info.get("exit_status"),
+        cut_short=NO_END if running else None,
         prompt_tokens=sum(dig(response, "usage", "prompt_tokens") or 0 for response in responses),
         completion_tokens=sum(dig(response, "usage", "completion_tokens") or 0 for response in responses),
         cost=dig(info, "model_stats", "instance_cost"),

@@ -5,13 +5,30 @@ from dataclasses import replace
 from pathlib import Path
 
 from swerm.collectors.formats import openhands_sdk
-from swerm.collectors.formats.draft import Draft, NoTrajectory
+from swerm.collectors.formats.draft import NO_STEP, Draft, NoTrajectory, session_draft
 from swerm.files import Row
-from swerm.messages import call, conversation, decoded, dig, from_items, label, text
+from swerm.messages import call, conversation, decoded, dig, from_items, label, text, with_exit_code
 from swerm.records import Message
 
 _NOT_STEPS = {"system", "recall", "null", "change_agent_state", "agent_state_changed", "condensation", "condense"}
 _NOT_ARGUMENTS = {"id", "timestamp", "source", "message", "action", "thought", "tool_call_metadata", "llm_metrics"}
+
+
+def _observation(event: Row) -> str:
+    """The agent is also shown a command's exit code, or the note that it has not ended."""
+    content, extras = text(event.get("content")), event.get("extras") or event
+    if note := text(dig(extras, "metadata", "suffix")):
+        return (content.removesuffix(note) + note).lstrip("\n")
+    return with_exit_code(content, extras.get("exit_code", dig(extras, "metadata", "exit_code")))
+
+
+def _failure(events: list[Row]) -> str:
+    """Why the agent's last state is a failure, if it is one."""
+    states = [event.get("extras") for event in events if event.get("observation") == "agent_state_changed"]
+    state = dig(states[-1], "agent_state") if states else None
+    if state not in ("error", "rate_limited"):
+        return ""
+    return text(dig(states[-1], "reason") or state)[:200]
 
 
 def _messages(events: list[Row]) -> Iterator[Message]:
@@ -21,7 +38,7 @@ def _messages(events: list[Row]) -> Iterator[Message]:
         if kind in _NOT_STEPS:
             continue
         if not event.get("action"):
-            yield Message("tool", text(event.get("content")))
+            yield Message("tool", _observation(event))
         elif kind == "message":
             yield Message("assistant" if event.get("source") == "agent" else "user", text(arguments.get("content")))
         else:
@@ -37,22 +54,24 @@ def _messages(events: list[Row]) -> Iterator[Message]:
 
 def read_events(events: list[Row], path: Path) -> Draft:
     finished = any(event.get("action") == "finish" for event in events)
-    trajectory = conversation(_messages(events), scaffold="openhands", finished=finished)
-    return Draft(trajectory, attempt=str(events[0].get("timestamp")))
+    failure = "" if finished else _failure(events)
+    trajectory = conversation(_messages(events), scaffold="openhands", finished=finished, exit_status=failure)
+    return session_draft(trajectory, events[0].get("timestamp"))
 
 
 def read_row(row: Row, path: Path) -> Draft:
     # Early versions list pairs of an action and its observation.
     events = [e for item in decoded(row["history"]) or [] for e in (item if isinstance(item, list) else [item])]
     if not events:
-        raise NoTrajectory(f"{row.get('instance_id')} has no steps")
+        raise NoTrajectory(NO_STEP)
     draft = (openhands_sdk.read_events if events[0].get("kind") else read_events)(events, path)
     result, metadata = decoded(row.get("test_result")), decoded(row.get("metadata"))
+    patches = [patch for patch in (dig(result, "git_patch"), row.get("git_patch")) if patch is not None]
     trajectory = replace(
         draft.trajectory,
         task=draft.trajectory.task or text(row.get("instruction")),
         instance_id=text(row.get("instance_id")),
-        patch=text(dig(result, "git_patch") or row.get("git_patch")),
+        patch=text(max(patches, key=bool)) if patches else None,
         policy=text(dig(metadata, "llm_config", "model") or dig(metadata, "llm", "model")),
         finished=draft.trajectory.finished and not row.get("error"),
         exit_status=text(row.get("error"))[:200] or draft.trajectory.exit_status,

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from swerm.collectors.formats.draft import Draft
+from swerm.collectors.formats.draft import Draft, session_draft
 from swerm.files import Row
-from swerm.messages import call, conversation, dig, from_message, text
+from swerm.messages import call, conversation, dig, from_message, text, with_exit_code
 from swerm.records import Message
 
 
@@ -19,7 +19,8 @@ def _messages(events: list[Row]) -> Iterator[Message]:
                 step = call(function["name"], function["arguments"])
                 yield Message("assistant", text(event.get("thought")), text(event.get("reasoning_content")), (step,))
             case "ObservationEvent":
-                yield Message("tool", text(dig(event, "observation", "content") or dig(event, "observation", "output")))
+                output = text(dig(event, "observation", "content") or dig(event, "observation", "output"))
+                yield Message("tool", with_exit_code(output, dig(event, "observation", "exit_code")))
             case "AgentErrorEvent" | "UserRejectObservation":
                 yield Message("tool", text(event.get("error") or event.get("rejection_reason")))
 
@@ -28,4 +29,4 @@ def read_events(events: list[Row], path: Path) -> Draft:
     ends = [text(event.get("code")) or "error" for event in events if event.get("kind") == "ConversationErrorEvent"]
     ends += ["stuck" for event in events if event.get("value") == "stuck"]
     trajectory = conversation(_messages(events), scaffold="openhands", finished=not ends, exit_status=text(ends[:1]))
-    return Draft(trajectory, attempt=str(events[0].get("id")))
+    return session_draft(trajectory, events[0].get("id"))

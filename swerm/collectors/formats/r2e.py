@@ -19,7 +19,7 @@ def read(row: Row, path: Path) -> Draft:
         messages,
         instance_id=dig(task, "instance_id") or row.get("docker_image"),
         repo=upstream_repo(text(dig(task, "repo"))) or text(dig(task, "repo_name")).lower(),
-        patch=row.get("output_patch") or "",
+        patch=row.get("output_patch"),
         scaffold="r2e-gym",
         policy=dig(row, "agent_args", "llm_name"),
         finished=row.get("exit_reason") in ("agent", "max_step_limit", "agent_max_step_limit"),

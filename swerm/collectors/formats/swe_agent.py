@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from swerm.collectors.formats.draft import Draft
+from swerm.collectors.formats.endings import NO_END
 from swerm.files import Row, last_item
 from swerm.messages import conversation, decoded, dig, from_items, text
 from swerm.records import Message
@@ -16,11 +17,12 @@ def read(row: Row, path: Path) -> Draft:
     trajectory = conversation(
         messages,
         instance_id=None if row.get("environment") == "swe_main" or ".traj" in path.name else row.get("environment"),
-        patch=info.get("submission") or "",
+        patch=info.get("submission"),
         scaffold="swe-agent",
         policy=dig(decoded(row.get("replay_config")), "agent", "model", "name"),
         finished=info.get("exit_status") == "submitted",
         exit_status=info.get("exit_status"),
+        cut_short=None if info.get("exit_status") or info.get("submission") else NO_END,
         prompt_tokens=stats.get("tokens_sent"),
         completion_tokens=stats.get("tokens_received"),
         cost=stats.get("instance_cost"),
