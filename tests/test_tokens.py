@@ -49,6 +49,15 @@ def test_every_library_gives_the_same_ids_and_neither_cuts_nor_pads(toy, tmp_pat
         assert list(ours.encode(text)) == theirs.encode(text)
 
 
+@pytest.mark.parametrize("name", ["x.jsonl", "x.tiktoken", "x.json"])
+def test_a_file_that_is_no_tokenizer_gets_a_clear_error(store, tmp_path, swerm, name):
+    (tmp_path / name).write_bytes(bytes(range(256)))
+    fill(store, pool(repos=4))
+    for command in (["build", "--store", store.location, "--tokenizer"], ["score", store.location, "--model"]):
+        done = swerm(*command, tmp_path / name, "--out", tmp_path / "out")
+        assert done.code == 1 and "Name a model's folder or Hub id" in done.err
+
+
 def test_a_row_that_tiktoken_cannot_count_is_reported_and_the_build_goes_on(store, tmp_path, swerm):
     fill(store, [*pool(), (endless := trajectory(said=" " * 1_000_000 + "x"), True)])
     done = swerm(

@@ -109,7 +109,10 @@ def _named_encoding(name: str) -> Encode:
 
 def _qwen_encoding(file: Path) -> Encode:
     lines = map(bytes.split, file.read_bytes().splitlines())
-    ranks = {base64.b64decode(token): int(rank) for token, rank in lines}
+    try:
+        ranks = {base64.b64decode(token): int(rank) for token, rank in lines}
+    except ValueError:
+        raise UserError(f"{file} is not a vocabulary. Name a model's folder or Hub id.") from None
     if len(ranks) != QWEN_RANKS:
         raise UserError(f"{file} is not Qwen's, and does not say how to split text. Give a tokenizer.json.")
     encode = _with_chatml_tokens(ranks, QWEN_PATTERN, QWEN_RANKS)

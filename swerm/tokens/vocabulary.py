@@ -58,9 +58,9 @@ def read_vocabulary(name: str) -> Vocabulary:
     content = file.read_bytes()
     if file.suffix != ".json":
         return Vocabulary(name, file, _fingerprint(content, CHATML, {}))
+    control_tokens = _control_tokens(file, content)
     config = _read_settings(file.with_name("tokenizer_config.json"))
     template = _chat_template(file, config)
-    control_tokens = _control_tokens(file, content)
     return Vocabulary(name, file, _fingerprint(content, template, config), template, config, control_tokens)
 
 
@@ -102,7 +102,7 @@ def _control_tokens(file: Path, content: bytes) -> tuple[str, ...]:
     try:
         sections = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
         added = msgspec.json.decode(sections["added_tokens"])
-    except (msgspec.DecodeError, KeyError):
+    except (msgspec.DecodeError, ValueError, KeyError):
         raise UserError(f"{file} is not a tokenizer.json. Name a model's folder or Hub id.") from None
     texts = [token["content"] for token in added if token["special"] or token["content"][0] in "<["]
     return tuple(text for text in texts if len(text) > 1)
