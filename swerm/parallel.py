@@ -15,6 +15,8 @@ from swerm.errors import UserError
 T = TypeVar("T")
 R = TypeVar("R")
 
+PROCESSES_A_CORE = 4
+
 _inherited: Callable[[Any], Any]
 
 
@@ -55,6 +57,7 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int, *,
     pool: ProcessPoolExecutor | ThreadPoolExecutor
     if fork and workers > 1 and threading.active_count() == 1 and sys.platform == "linux":
         _inherited, function = function, _call_inherited
+        workers = min(workers, PROCESSES_A_CORE * cores())  # They are all forked at once.
         pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), initializer=_end_with_parent)
     else:
         pool = ThreadPoolExecutor(workers)

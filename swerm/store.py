@@ -96,7 +96,7 @@ class Store:
                     raise UserError(f"{location} was published without its pool. Build it with --pool, and push again.")
             if (folder / "pool" / MARKER).exists():
                 folder, self.read_only = folder / "pool", True
-            fs, self._root = pyarrow.fs.LocalFileSystem(), str(folder.resolve())
+            fs, self._root = pyarrow.fs.LocalFileSystem(), os.path.realpath(folder)
         self._clients = {os.getpid(): fs}
         if create and self.read_only:
             raise UserError(f"{location} is a published pool, which is read-only. Name a store of your own.")

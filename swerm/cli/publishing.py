@@ -3,12 +3,13 @@
 from pathlib import Path
 
 
-def push(folder: Path, repo_id: str, *, public: bool = False) -> None:
+def push(folder: Path, repo_id: str, *, public: bool = False, overwrite: bool = False) -> None:
     """Publish a built data set or a trained model as one Hub commit.
 
     Args:
-        public: Make a new repository public. An existing one keeps its visibility.
+        public: Allow a repository that is public, and make a new one so. A private one stays private.
+        overwrite: Replace another model that swerm pushed there. Your own files are never replaced.
     """
     from swerm.pipeline import publish
 
-    publish.push(folder, repo_id, not public)
+    publish.push(folder, repo_id, not public, overwrite)

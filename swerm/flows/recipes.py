@@ -7,7 +7,7 @@ from prefect import flow
 
 from swerm.errors import Outage, UserError
 from swerm.flows.stages import show_table, stage, stage_apart
-from swerm.pipeline import build, collect, imports, label, publish, status, tasks, train
+from swerm.pipeline import build, collect, held_out, imports, label, publish, status, tasks, train
 from swerm.pipeline.plan import Tally
 from swerm.recipe import Recipe, load_recipe
 from swerm.store import Store
@@ -28,6 +28,7 @@ def _data(recipe: Recipe) -> int:
     if recipe.sources:
         selection = stage("select tasks", tasks.select_tasks, recipe)
         if recipe.policies:
+            stage("check the split", held_out.check_split, recipe, selection, imported=True)
             failures += stage("collect", collect.collect, recipe, selection, _executor(recipe, collect.roll_out_here))
         failures += stage("label", label.label, recipe, selection, _executor(recipe, label.label_here))
     figures = status.status(Store(recipe.store))

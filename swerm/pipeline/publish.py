@@ -7,10 +7,10 @@ from swerm.manifest import Manifest
 from swerm.recipe import Publish, Recipe
 
 
-def push(folder: Path, repo_id: str, private: bool) -> str:
+def push(folder: Path, repo_id: str, private: bool, overwrite: bool = False) -> str:
     from swerm.publish import push as hub
 
-    head, changed = hub.push(folder, repo_id, private)
+    head, changed = hub.push(folder, repo_id, private, overwrite)
     say(f"Push: {repo_id} is at commit {head}" + ("." if changed else "; nothing had changed."))
     return head
 

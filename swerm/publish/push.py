@@ -1,77 +1,91 @@
 """Publishes a built data set or a trained model as one commit, so that readers see the old version or the new."""
 
-import hashlib
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TypeVar
 
 import httpx2
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RemoteEntryNotFoundError, RepositoryNotFoundError
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub.errors import (
+    HfHubHTTPError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+    RemoteEntryNotFoundError,
+    RepositoryNotFoundError,
+)
 from huggingface_hub.utils.tqdm import disable_progress_bars
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
+from swerm.console import say
 from swerm.errors import UserError
 from swerm.manifest import FILE, Manifest, load_manifest
 from swerm.masking import mask
-from swerm.model import META_FILE
-from swerm.publish.card import configs_in, merged_card
+from swerm.outputs import kinds
+from swerm.parallel import cores, ordered_map
+from swerm.publish.changes import Changes, plan_changes
+from swerm.publish.parts import Part, parts_of
+from swerm.publish.repository import Repository
+from swerm.publish.secrets import find_secret
 
-CARD = "README.md"
 FIRST_WAIT = 2.0
-_WEIGHTS = ("model", "adapter_")
+R = TypeVar("R")
 
 
 def _is_passing(error: BaseException) -> bool:
     """A commit that raced another (409, 412), a rate limit, or trouble at the Hub or on the way there."""
     if isinstance(error, HfHubHTTPError):
         return error.response.status_code in (408, 409, 412, 429) or error.response.status_code >= 500
-    return isinstance(error, httpx2.TransportError)
+    return isinstance(
+        error, httpx2.TransportError | LocalEntryNotFoundError
+    )  # A download that failed gives the latter.
 
 
-def _is_same(operation: CommitOperationAdd, remote: RepoFile | None) -> bool:
-    if remote is None or remote.size != operation.upload_info.size:
-        return False
-    if remote.lfs:
-        return remote.lfs.sha256 == operation.upload_info.sha256.hex()
-    with operation.as_file() as file:
-        return remote.blob_id == hashlib.sha1(b"blob %d\0" % remote.size + file.read()).hexdigest()
-
-
-def _commit(api: HfApi, folder: Path, repo_id: str, kind: str, private: bool) -> tuple[str, bool]:
-    """Starts from the Hub's present head, so it is right again after a race, or a timeout whose commit did land."""
-    api.create_repo(repo_id, repo_type=kind, private=private, exist_ok=True)
-    head = api.repo_info(repo_id, repo_type=kind).sha
-    tree = api.list_repo_tree(repo_id, repo_type=kind, revision=head, recursive=True)
-    remote = {entry.path: entry for entry in tree if isinstance(entry, RepoFile)}
-    files: dict[str, Path | bytes]
-    if kind == "dataset":
-        ours = tuple(f"{name}/" for name in configs_in(folder))
-        files = {
-            p.relative_to(folder).as_posix(): p for name in ours for p in (folder / name).rglob("*") if p.is_file()
-        }
-        card = api.hf_hub_download(repo_id, CARD, repo_type=kind, revision=head) if CARD in remote else folder / CARD
-        files[CARD] = merged_card(
-            Path(card).read_text("utf-8") if Path(card).exists() else "", folder, repo_id
-        ).encode()
-    else:
-        ours = _WEIGHTS
-        files = {path.name: path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")}
-    additions = [CommitOperationAdd(name, content) for name, content in sorted(files.items())]
-    additions = [addition for addition in additions if not _is_same(addition, remote.get(addition.path_in_repo))]
-    deletions = [CommitOperationDelete(name) for name in remote if name.startswith(ours) and name not in files]
-    if not additions and not deletions:
-        return str(head), False
-    message = f"Update {', '.join(configs_in(folder)) or 'the model'} with swerm"
-    done = api.create_commit(
-        repo_id, [*additions, *deletions], commit_message=message, repo_type=kind, parent_commit=head
+def _retried(repo_id: str, call: Callable[[], R]) -> R:
+    disable_progress_bars()
+    retrying = Retrying(
+        retry=retry_if_exception(_is_passing),
+        wait=wait_random_exponential(FIRST_WAIT, max=120, min=FIRST_WAIT),
+        stop=stop_after_attempt(8),
+        reraise=True,
     )
-    return done.oid, True
+    try:
+        return retrying(call)
+    except (httpx2.HTTPError, HFValidationError, LocalEntryNotFoundError, RuntimeError) as error:
+        raise UserError(
+            f"The push to {repo_id} failed: {mask(' '.join(str(error).split()))[:300]} "
+            "Check the name, and that HF_TOKEN may write to it. Pushing again is safe."
+        ) from None
+
+
+def _refuse_public(repo_id: str, is_private: bool | None, wants_private: bool) -> None:
+    if wants_private and not is_private:
+        raise UserError(
+            f"{repo_id} is public, so anyone could read what is pushed to it. If that is meant, give --public, or put "
+            "private = false under [publish] in the recipe. Otherwise make it private, or choose another repository."
+        )
+
+
+def check_destination(repo_id: str, private: bool) -> None:
+    """Refuses a recipe's repository before money is spent. An outage passes: the push itself asks again."""
+    try:
+        _refuse_public(repo_id, HfApi().repo_info(repo_id, repo_type="dataset", timeout=10).private, private)
+    except HFValidationError as error:
+        raise UserError(f"publish.repo_id is not a repository's name: {error}") from None
+    except httpx2.HTTPError:
+        return
 
 
 def check_no_collapse(manifest: Manifest, repo_id: str, share: float) -> None:
     """Refuses a data set that has lost most of the published one's rows or resolve rate."""
-    try:
-        last = load_manifest(Path(HfApi().hf_hub_download(repo_id, f"{manifest.name}/{FILE}", repo_type="dataset")))
-    except (RepositoryNotFoundError, RemoteEntryNotFoundError):
+
+    def published() -> Manifest | None:
+        try:
+            return load_manifest(Path(HfApi().hf_hub_download(repo_id, f"{manifest.name}/{FILE}", repo_type="dataset")))
+        except (RepositoryNotFoundError, RemoteEntryNotFoundError):
+            return None
+
+    last = _retried(repo_id, published)
+    if last is None:
         return
     rows, before = (sum(map(len, version.splits.values())) for version in (manifest, last))
     if rows < share * before or manifest.resolve_rate < share * last.resolve_rate:
@@ -82,23 +96,75 @@ def check_no_collapse(manifest: Manifest, repo_id: str, share: float) -> None:
         )
 
 
-def push(folder: Path, repo_id: str, private: bool = True) -> tuple[str, bool]:
-    """The commit that holds the folder's content, and whether this call made it."""
-    if not configs_in(folder) and not (folder / META_FILE).exists():
-        raise UserError(
-            f"{folder} is neither a built data set nor a trained model. Run `swerm build` or `swerm train`."
+class _Push:
+    def __init__(self, folder: Path, repo_id: str, private: bool, overwrite: bool) -> None:
+        self._folder, self._repo_id, self._private, self._overwrite = folder, repo_id, private, overwrite
+        self._api, self._parts = HfApi(), parts_of(folder)
+        self._type = "model" if self._parts[0].kind is kinds.MODEL else "dataset"
+        self._unsearched = _data_files(self._parts)
+        self._shown: Changes | None = None
+
+    def attempt(self) -> tuple[str, bool]:
+        """Starts from the Hub's present head, so it is right again after a race, or a timeout whose commit did land."""
+        try:
+            info = self._api.repo_info(self._repo_id, repo_type=self._type)
+        except RepositoryNotFoundError:
+            self._refuse_secrets(list(self._unsearched))
+            self._api.create_repo(self._repo_id, repo_type=self._type, private=self._private, exist_ok=True)
+            info = self._api.repo_info(self._repo_id, repo_type=self._type)
+        _refuse_public(self._repo_id, info.private, self._private)
+        repository = Repository(self._api, self._repo_id, self._type, str(info.sha))
+        changes = plan_changes(repository, self._folder, self._parts, self._overwrite)
+        if not changes.send and not changes.delete:
+            return repository.head, self._shown is not None
+        self._refuse_secrets(changes.send)
+        if changes != self._shown:
+            _show(changes, f"the {'private' if info.private else 'public'} repository {self._repo_id}")
+            self._shown = changes
+        return self._commit(changes, repository.head), True
+
+    def _refuse_secrets(self, paths: Iterable[str]) -> None:
+        files = {path: self._unsearched[path] for path in paths if path in self._unsearched}
+        places = ordered_map(find_secret, files.values(), cores(), fork=True)
+        for (path, file), place in zip(files.items(), places, strict=True):
+            if place:
+                raise UserError(
+                    f"Nothing was pushed: {file} holds a secret or a local path ({place}). Build it again with "
+                    "`swerm build`, which masks them. A build from an older manifest gives its old bytes, unmasked."
+                )
+            del self._unsearched[path]
+
+    def _commit(self, changes: Changes, parent: str) -> str:
+        additions = [CommitOperationAdd(path, file.source) for path, file in sorted(changes.send.items())]
+        deletions = [CommitOperationDelete(path) for path in changes.delete]
+        subject = ", ".join(part.folder or "the model" for part in self._parts)
+        done = self._api.create_commit(
+            self._repo_id,
+            [*additions, *deletions],
+            commit_message=f"Update {subject} with swerm",
+            repo_type=self._type,
+            parent_commit=parent,
         )
-    disable_progress_bars()
-    retrying = Retrying(
-        retry=retry_if_exception(_is_passing),
-        wait=wait_random_exponential(FIRST_WAIT, max=120, min=FIRST_WAIT),
-        stop=stop_after_attempt(8),
-        reraise=True,
-    )
-    try:
-        return retrying(_commit, HfApi(), folder, repo_id, "dataset" if configs_in(folder) else "model", private)
-    except (httpx2.HTTPError, HFValidationError, RuntimeError) as error:
-        raise UserError(
-            f"The push to {repo_id} failed: {mask(' '.join(str(error).split()))[:300]} "
-            "Check the name, and that HF_TOKEN may write to it. Pushing again is safe."
-        ) from None
+        return done.oid
+
+
+def _data_files(parts: list[Part]) -> dict[str, Path]:
+    """The files that hold text of trajectories, by their paths in the repository."""
+    return {
+        part.path_of(name): file.source
+        for part in parts
+        for name, file in part.files.items()
+        if part.kind is not kinds.MODEL and isinstance(file.source, Path)
+    }
+
+
+def _show(changes: Changes, destination: str) -> None:
+    lines = [f"  send    {path} ({file.content.size:,} bytes)" for path, file in sorted(changes.send.items())]
+    lines += [f"  delete  {path}" for path in changes.delete]
+    lines += [f"  keep    {path}, which is yours" for path in changes.kept]
+    say("\n".join([f"Push: to {destination}:", *lines]))
+
+
+def push(folder: Path, repo_id: str, private: bool = True, overwrite: bool = False) -> tuple[str, bool]:
+    """The commit that holds the folder's content, and whether this call changed anything."""
+    return _retried(repo_id, _Push(folder, repo_id, private, overwrite).attempt)

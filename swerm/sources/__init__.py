@@ -84,13 +84,3 @@ def load_tasks(location: str, keep: Callable[[str], bool] = lambda _: True) -> T
     refused: dict[str, str] = {}
     tasks = list(stream_tasks(location, keep, refused))
     return TaskSet({task.instance_id: task for task in tasks if task.instance_id not in refused}, refused)
-
-
-def task_ids(location: str) -> set[str]:
-    """The ids alone, which any benchmark's rows have."""
-    names = set()
-    for row in task_rows(location):
-        if isinstance(row, UserError) or not row.get("instance_id"):
-            raise row if isinstance(row, UserError) else UserError(f"A row of {location} has no instance_id.")
-        names.add(str(row["instance_id"]).strip())
-    return names
