@@ -11,9 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
-    PositiveInt,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -40,6 +38,8 @@ def _path_or_name(value: str, info: ValidationInfo) -> str:
 
 LocalPath = Annotated[str, AfterValidator(_beside_recipe)]
 PathOrHubId = Annotated[str, AfterValidator(_path_or_name)]
+Count = Annotated[int, Field(gt=0, lt=2**31)]
+CountOrZero = Annotated[int, Field(ge=0, lt=2**31)]
 _EMPTY_TABLE: Any = {}
 Split = Literal["train", "test"]
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
@@ -63,10 +63,10 @@ class Source(Section):
     tasks: PathOrHubId
     split: Split = "train"
     policies: tuple[str, ...] | None = None
-    samples: NonNegativeInt | None = None
+    samples: CountOrZero | None = None
     instance_ids: tuple[str, ...] = ()
     repos: tuple[str, ...] = ()
-    limit: PositiveInt | None = None
+    limit: Count | None = None
 
 
 class Policy(Section):
@@ -78,9 +78,9 @@ class Policy(Section):
     actions: Literal["tools", "text"] = "tools"
     temperature: NonNegativeFloat = 1.0
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
-    max_tokens: PositiveInt | None = None
-    context_tokens: PositiveInt | None = None
-    concurrency: PositiveInt = 8
+    max_tokens: Count | None = None
+    context_tokens: Count | None = None
+    concurrency: Count = 8
     usd_per_million: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
 
     @model_validator(mode="after")
@@ -108,31 +108,31 @@ class Import(Section):
 
 
 class Collect(Section):
-    samples: NonNegativeInt = 4
-    max_steps: PositiveInt = 100
-    max_seconds: PositiveInt = 3600
-    command_seconds: PositiveInt = 120
+    samples: CountOrZero = 4
+    max_steps: Count = 100
+    max_seconds: Count = 3600
+    command_seconds: Count = 120
     request_seconds: PositiveFloat = 600
-    retries: NonNegativeInt = 8
+    retries: CountOrZero = 8
     network: bool = False
-    tasks_per_run: PositiveInt | None = None
-    give_up_after: PositiveInt | None = None
+    tasks_per_run: Count | None = None
+    give_up_after: Count | None = None
     budget_usd: PositiveFloat | None = None
-    budget_tokens: PositiveInt | None = None
+    budget_tokens: Annotated[int, Field(gt=0)] | None = None
 
 
 class Sandboxes(Section):
     kind: Literal["docker", "local"] = "docker"
     memory_gb: PositiveFloat = 16
-    processes: PositiveInt = 4096
+    processes: Count = 4096
     mirror: str | None = None
     disk_gb: PositiveFloat = 200
 
 
 class Labelling(Section):
-    workers: PositiveInt = Field(default_factory=cores)
+    workers: Count = Field(default_factory=cores)
     pass_to_pass: bool = True
-    gold_runs: PositiveInt = 1
+    gold_runs: Count = 1
     max_seconds: PositiveFloat = 1800
     min_seconds: PositiveFloat = 60
     network: Literal["when-needed", "never"] = "when-needed"
@@ -142,11 +142,11 @@ class Mix(Section):
     out: LocalPath = "dataset"
     name: Name = "default"
     tokenizer: PathOrHubId | None = None
-    max_tokens: PositiveInt = 262_144
+    max_tokens: Count = 262_144
     too_long: Literal["drop", "shorten"] = "drop"
-    ratio: tuple[PositiveInt, PositiveInt] | Literal["natural"] = (2, 1)
-    total: PositiveInt | None = None
-    per_task: PositiveInt | None = None
+    ratio: tuple[Count, Count] | Literal["natural"] = (2, 1)
+    total: Count | None = None
+    per_task: Count | None = None
     balance_within: Literal["policy", "task"] | None = None
     policy_weights: dict[str, NonNegativeFloat] = {}
     source_weights: dict[str, NonNegativeFloat] = {}
@@ -174,11 +174,11 @@ class Ablate(Section):
         "source",
         "window",
     )
-    sizes: tuple[PositiveInt, ...] = (500, 1000, 2000, 5000, 10_000, 25_000, 50_000, 100_000)
-    ratios: tuple[tuple[PositiveInt, PositiveInt], ...] = ((2, 1), (1, 1), (1, 2), (1, 4), (1, 8))
+    sizes: tuple[Count, ...] = (500, 1000, 2000, 5000, 10_000, 25_000, 50_000, 100_000)
+    ratios: tuple[tuple[Count, Count], ...] = ((2, 1), (1, 1), (1, 2), (1, 4), (1, 8))
     on_policy: str | None = None
-    windows: tuple[PositiveInt, ...] = (16_384, 32_768, 65_536, 131_072, 262_144)
-    total: PositiveInt | None = None
+    windows: tuple[Count, ...] = (16_384, 32_768, 65_536, 131_072, 262_144)
+    total: Count | None = None
 
 
 class Publish(Section):
@@ -189,7 +189,7 @@ class Publish(Section):
 
 class Cluster(Section):
     address: str = "auto"
-    tasks_per_job: PositiveInt = 64
+    tasks_per_job: Count = 64
 
 
 class Train(Section):
@@ -197,23 +197,23 @@ class Train(Section):
 
     model: PathOrHubId = PAPER_MODEL
     out: LocalPath = "model"
-    batch_size: PositiveInt = 128
-    epochs: PositiveInt = 1
-    max_steps: PositiveInt | None = None
+    batch_size: Count = 128
+    epochs: Count = 1
+    max_steps: Count | None = None
     learning_rate: PositiveFloat = 7e-6
     final_rate_share: Annotated[float, Field(ge=0, le=1)] = 0.1
     warmup_share: Annotated[float, Field(ge=0, lt=1)] = 0.03
     weight_decay: NonNegativeFloat = 0.0
     max_grad_norm: PositiveFloat = 1.0
     precision: Literal["bf16", "fp32"] = "bf16"
-    lora_rank: PositiveInt | None = None
+    lora_rank: Count | None = None
     merge_lora: bool = False
     shard: bool = True
-    context_parallel: PositiveInt = 1
+    context_parallel: Count = 1
     recompute: Literal["auto", "never", "always", "offload"] = "auto"
-    save_every: PositiveInt = 50
-    eval_every: PositiveInt = 100
-    eval_rows: PositiveInt = 512
+    save_every: Count = 50
+    eval_every: Count = 100
+    eval_rows: Count = 512
     trackers: tuple[str, ...] = ()
 
 

@@ -37,12 +37,15 @@ for _command in (
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A trajectory can hold characters that the locale lacks.
-        sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     gc.set_threshold(100_000)  # Parsing makes millions of objects and no cycles. Looking for some took a fifth of it.
     try:
         sys.exit(1 if app(sys.argv[1:]) else 0)
     except (UserError, Outage) as error:
         warn(f"Error: {error}")
+    except UnicodeEncodeError as error:
+        name = error.object[max(0, error.start - 100) : error.end + 100]
+        warn(f"Error: {name!a} cannot be written in {error.encoding}. Rename it, or set PYTHONUTF8=1.")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:

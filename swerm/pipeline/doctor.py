@@ -11,7 +11,7 @@ from swerm.console import say
 from swerm.errors import EXTRAS, Outage, UserError, require_extra
 from swerm.hub import hub_id
 from swerm.pipeline.collect import check_policies
-from swerm.recipe import Collect, Policy, Recipe, Sandboxes
+from swerm.recipe import Collect, Policy, Publish, Recipe, Sandboxes
 from swerm.sandboxes import open_engine
 from swerm.store import Store
 from swerm.tokens import Tokenizer
@@ -87,6 +87,12 @@ def _token() -> None:
         raise UserError("Publishing needs a Hub token. Set HF_TOKEN, or run `hf auth login`.")
 
 
+def _destination(settings: Publish) -> None:
+    from swerm.publish.push import check_destination
+
+    check_destination(settings.repo_id, settings.private)
+
+
 def _hub_account() -> None:
     from huggingface_hub import whoami
 
@@ -108,6 +114,7 @@ def _local_checks(recipe: Recipe, train: bool) -> Iterator[Check]:
         yield "policies and their keys", partial(check_policies, recipe)
     if recipe.publish:
         yield "a Hub token", _token
+        yield "the Hub repository", partial(_destination, recipe.publish)
     yield "the tokenizer", lambda: Tokenizer(recipe.tokenizer)
     if train and recipe.train:
         yield "the model's window", partial(_window, recipe, recipe.train.model)
