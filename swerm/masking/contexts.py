@@ -6,34 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from swerm.masking.shapes import DJANGO_DEVELOPMENT_KEY
-from swerm.masking.values import Span, is_placeholder, is_random
+from swerm.masking.named import KEY_OWNERS, VARIANTS, is_named_secret
+from swerm.masking.values import Span, is_key, is_long_key, is_password, is_placeholder, is_written_password
 
 _PASSWORD = "passw(?:or)?d|passphrase|pass|pwd|pw"
 _CREDENTIAL = "secrets?|token|key|credentials?|auth|authorization|sessionid|session|sid|sig|signature|pat|salt"
 _TELLING = f"(?:{_PASSWORD}|{_CREDENTIAL})"
 
-_PASSWORD_NAME = re.compile(r"(?:passw(?:or)?d|passphrase|(?:^|_|db|pg|ssh|require)pass|^pwd|_pwd?)(?P<rest>.*)")
-_KEY_OWNERS = (
-    "secret|api|access|private|auth|signing|encryption|master|license|account|subscription|app|application|client"
-    "|admin|service|role|shared|consumer|deploy|write|hmac|jwt|aes|fernet|storage|functions"
-)
-_CREDENTIAL_NAME = re.compile(
-    rf"(?:(?:{_KEY_OWNERS})_?key|secret"
-    r"|(?<!next_)(?<!page_)(?<!csrf_)(?<!csrf)(?<!middleware)(?<!continuation_)token|credentials?|authorization"
-    r"|(?:^|_)(?:auth|sessionid))(?P<rest>.*)"
-)
-# What may follow the telling word in a name that holds the secret itself, unlike `_id`, `_file` or `_hash`.
-_VARIANTS = "base|value|data|string|b64|base64|prod|production|live|dev|staging|old|new"
-_VARIANT = re.compile(f"(?:_(?:{_VARIANTS}))?_?[0-9]*")
-_ENVIRONMENT_NAME = re.compile(r"[A-Z][A-Z0-9_]*")
-_SECRET_SETTING = re.compile(r"_(?:KEY|SALT|PAT)$|(?:API_?KEY|SECRET|TOKEN|PASSWORD)_[A-Z0-9]+$")
-_NO_SECRET_SETTING = re.compile(r"PUBLI|^GPG_KEY$|_(?:ID|HASH|SHA[0-9]*|NAME|CHARS|PATH|FILE|UR[LI]|ARN)$")
-_LOCATION = re.compile(r"[a-z]+://|arn:|~?\.{0,2}/[a-z_.-]+(?:/|$)|.*\.(?:pem|key|json|txt|py|ya?ml|html)$")
-_PASSWORD_HASH = re.compile(r"\$(?:2[aby]|[156y]|argon2\w*|apr1)\$|(?:pbkdf2|argon2|bcrypt|scrypt|sha1|md5)\w*[$:]")
-_CODE = re.compile(r"[*&@!-]*[A-Za-z_](?:[\w.]|(?<=environ)/)*(?:[(\[].*|[)\]:]*)", re.ASCII)
 _SENTENCE = re.compile(r"pass|\b(?:the|not|must|for|and|was|too|are|field|required)\b")
-_ONLY_NAMES = re.compile(r"[^\W\d](?:[^\W\d]|[.:/|-])*")
 
 # A value is judged by its first 200 characters, which keeps the time linear.
 _QUOTED = r"""(?P<quote>["'`])(?P=quote)?(?P<quoted>(?:(?!(?P=quote))\S){5,200}+)(?!\ +\w)"""
@@ -43,95 +23,13 @@ _NAME = r"(?<![\w.-])(?=(?P<name>[\w.-]{2,80}+))"
 _REST_OF_VALUE = re.compile(r"""[^\s"'`\\,;<>]*""")
 
 
-def _is_key(value: str) -> bool:
-    return is_random(value) and not is_placeholder(value) and not _LOCATION.match(value)
-
-
-def _is_long_key(value: str) -> bool:
-    return len(value) >= 20 and bool(re.fullmatch(r"[\w+/=:.~%-]+", value)) and _is_key(value)
-
-
-def _is_password(value: str) -> bool:
-    """For a place where nothing but a password can stand, so that words count too."""
-    return not (is_placeholder(value) or _LOCATION.match(value) or _PASSWORD_HASH.match(value))
-
-
-def _is_written_password(value: str) -> bool:
-    """For a string in code, which is as often a field's name, a label or a test's word."""
-    if len(value) < 6 or not _is_password(value):
-        return False
-    if _ONLY_NAMES.fullmatch(value):
-        is_phrase = len(value) >= 16 and not re.search("pass|secret|token|key|_|[A-Z.]", value)
-        return is_phrase or (len(value) >= 10 and is_random(value))
-    return len(value) >= 7 and bool(re.search("[A-Za-z]", value))
-
-
-def _kind_of(name: str) -> str:
-    """What a name says that it holds: a `password`, a `key`, `perhaps` a key, or nothing."""
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[.-]", "_", name).lower().strip("_")
-    for kind, pattern in (("password", _PASSWORD_NAME), ("key", _CREDENTIAL_NAME)):
-        found = pattern.search(words)
-        while found:
-            if _VARIANT.fullmatch(found["rest"]):
-                return kind
-            found = pattern.search(words, found.start() + 1)
-    is_setting = _ENVIRONMENT_NAME.fullmatch(name) and not _NO_SECRET_SETTING.search(name)
-    return "perhaps" if is_setting and _SECRET_SETTING.search(name) else ""
-
-
-def _is_argument(found: re.Match[str], value: str) -> bool:
-    return found.string.startswith((",", ")"), found.start("bare") + len(value))
-
-
-def _is_code(found: re.Match[str], value: str) -> bool:
-    """Whether a value without quotes is an expression: a call, an item, an attribute or a variable."""
-    if value.startswith(("(", "[", "{")):
-        return True
-    if not _CODE.fullmatch(value):
-        return False
-    callee, *arguments = re.split(r"[(\[]", value)
-    if arguments:
-        return bool(re.search(r"[(\[][fbr]?$|[)\]][:}]?$", value)) or (len(callee) >= 6 and not is_random(callee))
-    if is_random(value):
-        return False
-    is_assigned_name = found.string[found.end("name")] == " " and "=" in found["sign"] and len(value) >= 16
-    return _is_argument(found, value) or is_assigned_name or bool(re.search("[.:]|_[A-Za-z]", value))
-
-
-def _is_named_secret(found: re.Match[str], value: str) -> bool:
-    name, sign = found["name"], found["sign"]
-    kind = _kind_of(name)
-    if not kind or _PASSWORD_HASH.match(value) or value.startswith(DJANGO_DEVELOPMENT_KEY):
-        return False
-    is_bare = not found["quoted"]
-    is_setting = bool(_ENVIRONMENT_NAME.fullmatch(name))
-    is_in_environment = is_setting and found.string.startswith("=", found.end("name"))
-    if is_bare and is_in_environment and kind == "password" and not re.search(r"^[(\[]|\w{6}[(\[]", value):
-        is_constant = re.fullmatch(r"(?:\w+\.)?[A-Z_]+", value)
-        return len(value) >= 6 and not _is_argument(found, value) and not is_constant and _is_password(value)
-    if is_bare and _is_code(found, value):
-        return False
-    if kind == "perhaps":
-        return _is_long_key(value)
-    # Test reports, parsers and tokenizers use these words too.
-    word = name.rpartition(".")[2].lower()
-    if word == "pass" and sign != "=":
-        return name.islower() and bool(re.search("[0-9]", value)) and _is_written_password(value)
-    if word in ("token", "auth") and not is_in_environment:
-        return len(value) >= 14 and _is_key(value)
-    if kind == "password" or word.endswith("secret") or (is_setting and "SECRET" in name):
-        return _is_written_password(value)
-    has_digit_and_letter = re.search("[0-9]", value) and re.search("[A-Za-z]", value)
-    return _is_key(value) or bool(len(value) >= 12 and has_digit_and_letter and _is_password(value))
-
-
 def _is_header_secret(value: str) -> bool:
     """Basic authentication encodes `user:password`, which can be a placeholder too."""
     with suppress(ValueError):
         _, colon, password = base64.b64decode(value, validate=True).decode("utf-8").partition(":")
         if colon and password:
             return not is_placeholder(password)
-    return _is_key(value)
+    return is_key(value)
 
 
 @dataclass(frozen=True)
@@ -174,9 +72,9 @@ def _by_value(judge: Callable[[str], bool]) -> Callable[[re.Match[str], str], bo
 _GAP = r"""(?:[\\"'` \t\]]|\\t|(?:\x1b|\\u001b|\\x1b|\\033|\\e)\[[0-9;]*[mK])*"""
 _START = r"""[^\s"'\\,;][^\s,]{4}"""
 _WORDS = r"""(?:(?:[^\n\\]|\\+["'])* )?"""
-_SUFFIX = f"(?:[_-]?(?:{_VARIANTS})|(?-i:_[A-Z]+))?_?[0-9]*"
+_SUFFIX = f"(?:[_-]?(?:{VARIANTS})|(?-i:_[A-Z]+))?_?[0-9]*"
 _STRONG = (
-    f"(?:{_PASSWORD}|secret|token|(?:{_KEY_OWNERS})[_.-]?key|(?-i:_KEY|_PAT|_SALT)|credentials?|auth|authorization"
+    f"(?:{_PASSWORD}|secret|token|(?:{KEY_OWNERS})[_.-]?key|(?-i:_KEY|_PAT|_SALT)|credentials?|auth|authorization"
     f"|sessionid){_SUFFIX}"
 )
 _SIGN = r"""["'`\] \t]{0,40}(?P<sign>(?::\ ?\w{3,12}\ )?=(?!=)>?|:=?)[ \t]{0,40}"""
@@ -186,20 +84,20 @@ CONTEXTS = [
     Context(
         rf"{_STRONG}{_GAP}(?:: ?\w+ =|[:=]|:=|=>){_GAP}{_START}",
         rf"{_NAME}(?=[\w.-]*?(?i:{_TELLING}))(?P=name)(?={_SIGN}{_VALUE})",
-        _is_named_secret,
+        is_named_secret,
     ),
     # setenv("NAME", "value"), and a default as in getenv("NAME", "value").
     Context(
         rf"""(?:password|_pass|secret|token|[_-]key|apikey)\\*["'], ?\\*["']{_START}""",
         rf"""\w\(\ ?["']+{_NAME}(?P=name)["']+(?P<sign>,)\ *(?={_QUOTED})""",
-        _is_named_secret,
+        is_named_secret,
     ),
     # --password value, ENV NAME value, `aws configure set name value`, and lines of .netrc and redis.conf.
     Context(
         r"""(?:[_-](?:password|token|key|secret)|login \S+(?:\s|\\+n)+password|requirepass) +\\*["']?[^\s\\]{6}""",
         r"(?:(?<![\w-])--|\b(?:ENV|set|setenv|define)\ |\blogin\ \S{1,80}\s{1,12}(?=password\ )|\b(?=requirepass\ ))"
         rf"(?P<name>[\w.-]{{2,80}}+)(?P<sign>\ )\ {{0,12}}(?!-)(?={_VALUE})",
-        _is_named_secret,
+        is_named_secret,
         spans_lines=True,
     ),
     # <password>value</password>, key="Name" value="value", and a name and its value on two lines of YAML.
@@ -207,21 +105,21 @@ CONTEXTS = [
         r"""(?:password|secret|token|key)(?:>[^\s\\]{5}|(?:[\s\\"',+-]|\\[nr])+value[\\"']*[:=])""",
         rf"""(?:(?<!:)<|\b(?:name|key|Name)["']{{0,2}}[:=]\ ?["']{{0,2}})(?P<name>[\w.-]{{2,80}}+)"""
         rf"""(?P<sign>>|["',]{{0,3}}[\s+-]{{1,60}}["']{{0,2}}[vV]alue["']{{0,2}}[:=]\ ?)(?={_VALUE})""",
-        _is_named_secret,
+        is_named_secret,
         spans_lines=True,
     ),
     # A password in an address.
     Context(
         r"""://[^\s/:@"]*:[^\s"]{3,}@""",
         r"""://[^\s/:@"']{0,100}+:(?![0-9]{1,5}/)(?=(?P<bare>[^\s"'\\]{3,150})@[\w\[$\{])""",
-        _by_value(_is_password),
+        _by_value(is_password),
     ),
     # A token in place of an address's user, and a key in its query.
     Context(
         r"://\w{20,}[:@]|[?&](?:key|sig|signature|x-amz-signature|code)=[\w%+/-]{16}",
         r"(?:://(?=\w{20,200}+(?:@|:x-oauth-basic@|:@))|[?&](?i:key|sig|signature|x-amz-signature|code)=)"
         r"(?=(?P<bare>[\w%+/=-]{20,200}))",
-        _by_value(_is_long_key),
+        _by_value(is_long_key),
     ),
     # The value of an Authorization header, and a session's cookie.
     Context(
@@ -240,7 +138,7 @@ CONTEXTS = [
         r"|\bredis-cli\ (?:[^\n|;]{0,150}?\ )?-a\ "
         r"""|\bcurl\ (?:[^\n|;]{0,150}?\ )?(?:-u|--user)[\ =]?["']{0,2}[^\s:"']{0,80}:)"""
         rf"(?={_VALUE})",
-        _by_value(_is_password),
+        _by_value(is_password),
     ),
     # A password in SQL or in the address of a database in Go, a key given to a login, and a value on a line of its own.
     Context(
@@ -249,7 +147,7 @@ CONTEXTS = [
         r"|\w:(?=[^\s:]{6,80}@tcp\()|\bwandb\ login\ "
         r"""|(?:API_KEY|SECRET_KEY|_TOKEN|_SECRET)\ =\ \([\s+]{1,40}(?=["']))"""
         rf"(?={_QUOTED}|(?P<bare>[^\s'\"]{{6,80}}?(?=@tcp\()|\w{{20,200}}))",
-        _by_value(_is_written_password),
+        _by_value(is_written_password),
         spans_lines=True,
     ),
     # A phrase of four words or more.
@@ -257,13 +155,13 @@ CONTEXTS = [
         rf"(?:{_PASSWORD}){_GAP}[:=]{_GAP}[a-z]+ [a-z]+ [a-z]+ [a-z]",
         r"""(?i:passw(?:or)?d|passphrase|_pass)["'\]\ ]{0,4}[:=]\ ?["']{1,2}"""
         r"""(?P<quoted>[a-z]{3,12}(?:\ [a-z]{3,12}){3,9})["']""",
-        _by_value(lambda value: _is_password(value) and not _SENTENCE.search(value)),
+        _by_value(lambda value: is_password(value) and not _SENTENCE.search(value)),
     ),
     # A user and a password as arguments, and a key that a sentence gives away.
     Context(
         rf"""(?:auth ?= ?|auth|\.login)\([^\s,]+, ?\\*["']{_START}|(?:password|key|token|secret) is:? {_GAP}{_START}""",
         rf"""(?:(?:\bauth\ ?=\ ?|Auth|\.login)\([^\s,]{{1,80}},\ ?(?=["'])"""
         rf"|(?i:password|api\ key|access\ key|token|secret)\ is:?\ )(?={_VALUE})",
-        _by_value(lambda value: bool(re.search("[0-9]", value)) and len(value) >= 10 and _is_key(value)),
+        _by_value(lambda value: bool(re.search("[0-9]", value)) and len(value) >= 10 and is_key(value)),
     ),
 ]

@@ -24,6 +24,9 @@ _STOCK_WORDS = re.compile(
     r"|mysql|redis|minio|default|super|top|some|my|new|old|bad|other|the|very|db|abc[d-l]*|xyz|asdf|tiger|foo|ba[rz]|w.rd|with|123[4-8]*"
     r"|required|optional|hidden|string|none|null|true|false|[\W_]"
 )
+_LOCATION = re.compile(r"[a-z]+://|arn:|~?\.{0,2}/[a-z_.-]+(?:/|$)|.*\.(?:pem|key|json|txt|py|ya?ml|html)$")
+PASSWORD_HASH = re.compile(r"\$(?:2[aby]|[156y]|argon2\w*|apr1)\$|(?:pbkdf2|argon2|bcrypt|scrypt|sha1|md5)\w*[$:]")
+_ONLY_NAMES = re.compile(r"[^\W\d](?:[^\W\d]|[.:/|-])*")
 
 
 def _is_word(piece: str) -> bool:
@@ -85,3 +88,26 @@ def is_placeholder(value: str) -> bool:
     if len(_STOCK_WORDS.sub("", lowered)) <= 1 and not meets_password_rules:
         return True
     return bool(_PLACEHOLDER_WORDS.search(lowered)) and word_share(re.sub("[0-9]+$", "", value)) >= 0.75
+
+
+def is_key(value: str) -> bool:
+    return is_random(value) and not is_placeholder(value) and not _LOCATION.match(value)
+
+
+def is_long_key(value: str) -> bool:
+    return len(value) >= 20 and bool(re.fullmatch(r"[\w+/=:.~%-]+", value)) and is_key(value)
+
+
+def is_password(value: str) -> bool:
+    """For a place where nothing but a password can stand, so that words count too."""
+    return not (is_placeholder(value) or _LOCATION.match(value) or PASSWORD_HASH.match(value))
+
+
+def is_written_password(value: str) -> bool:
+    """For a string in code, which is as often a field's name, a label or a test's word."""
+    if len(value) < 6 or not is_password(value):
+        return False
+    if _ONLY_NAMES.fullmatch(value):
+        is_phrase = len(value) >= 16 and not re.search("pass|secret|token|key|_|[A-Z.]", value)
+        return is_phrase or (len(value) >= 10 and is_random(value))
+    return len(value) >= 7 and bool(re.search("[A-Za-z]", value))

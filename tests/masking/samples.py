@@ -173,4 +173,7 @@ HONEST = [
     "mkdir -p build/output2 && docker run -p 8080:8080 image",
     "GPG_KEY=" + "A035C8C19219BA82" * 2,
     "Authorization: Bearer <token>",
+    "http://user:pass:word@proxy.invalid:8080",
+    "auth = HTTPProxyAuth(user, password); cls_token=cls_token,",
+    "PASS: retries=0",
 ]
