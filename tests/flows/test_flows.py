@@ -1,7 +1,9 @@
 import csv
 import re
+import shutil
 import signal
 import time
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -100,6 +102,16 @@ def test_a_study_runs_from_manifests_to_its_table(prefect_server, store, toy, tm
     with (tmp_path / "ablations/table.csv").open() as file:
         assert [row["Study"] for row in csv.DictReader(file)] == ["scale"] * 2 + ["policy"] * 3 + ["window"] * 2
     assert servers.run(SWERM, "run", recipe, env=prefect_server).out.count("Train: nothing to do") == 6
+
+
+def test_a_recipe_that_trains_on_new_data_sets_the_earlier_model_aside(prefect_server, store, toy, tmp_path):
+    fill(store, pool())
+    earlier = hashes(shutil.copytree(Path(__file__).parents[1] / "format1/model", tmp_path / "model"))
+    recipe = write_recipe(tmp_path, mix={"max_tokens": 4096}, train={"model": toy / "moe", "max_steps": 1})
+    done = servers.run(SWERM, "run", recipe, env=prefect_server)
+    assert done.code == 0 and "model.earlier-1" in done.out, done.text
+    assert earlier.items() <= hashes(tmp_path / "model.earlier-1").items()
+    assert hashes(tmp_path / "model")["swerm.json"] != earlier["swerm.json"]
 
 
 def test_a_failure_in_part_or_a_collapse_fails_the_flow(prefect_server, hub, store, toy, tmp_path):
