@@ -98,6 +98,38 @@ def _now() -> float:
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
+class Check:
+    """Calling it raises LeaseLost if the lease may have passed to another run. It is cheap: call it before paying."""
+
+    def __init__(self, location: str, name: str) -> None:
+        self._address = location, name
+        self.valid_until = 0.0
+        self.over = threading.Event()
+
+    def __call__(self) -> None:
+        if self.over.is_set() or _now() > self.valid_until:
+            self.over.set()
+            raise LeaseLost
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy that is sent to another node cannot see the heartbeat, so it watches the claim."""
+        return RemoteCheck, self._address
+
+
+class RemoteCheck:
+    """A lease as another node sees it: it holds until its claim is withdrawn, or removed by the next holder."""
+
+    def __init__(self, location: str, name: str) -> None:
+        self._store, self._claim_file = Store(location), _claim_file(name)
+        self._seen = -POLL_SECONDS
+
+    def __call__(self) -> None:
+        if _now() - self._seen >= POLL_SECONDS:
+            if not self._store.has_file(self._claim_file):
+                raise LeaseLost
+            self._seen = _now()
+
+
 class Lease:
     """The sole right to roll out these policies on these tasks, for the length of a `with` block.
 
@@ -108,8 +140,7 @@ class Lease:
         self._store, self._id = store, uuid.uuid4().hex
         self._claim = Claim(Process.this(), {policy: set(tasks) for policy, tasks in tasks_by_policy.items()})
         self._others: dict[str, Claim] = {}
-        self._valid_until = 0.0
-        self._over = threading.Event()
+        self.check = Check(store.location, self._id)
         self._heart = threading.Thread(target=self._keep, daemon=True)
 
     def __enter__(self) -> Self:
@@ -123,24 +154,14 @@ class Lease:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._over.set()
+        self.check.over.set()
         self._heart.join(POLL_SECONDS)
         self._withdraw()
-
-    def check(self) -> None:
-        """Raises LeaseLost if the lease may have passed to another run. It is cheap: call it before paying."""
-        if self._over.is_set() or _now() > self._valid_until:
-            self._over.set()
-            raise LeaseLost
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy that is sent to another node cannot see this heartbeat, so it watches the claim."""
-        return Witness, (self._store.location, self._id)
 
     def _try_to_take(self) -> bool:
         self._outwait_rivals()
         self._store.write_file(_claim_file(self._id), msgspec.json.encode(self._claim))
-        self._valid_until = _now() + VALID_SECONDS
+        self.check.valid_until = _now() + VALID_SECONDS
         if not self._rivals():
             return True
         self._withdraw()
@@ -193,7 +214,7 @@ class Lease:
 
     def _keep(self) -> None:
         with suppress(LeaseLost):
-            while not self._over.wait(BEAT_SECONDS):
+            while not self.check.over.wait(BEAT_SECONDS):
                 self.check()
                 with suppress(OSError):  # An outage that lasts ends the lease.
                     self._renew()
@@ -202,28 +223,14 @@ class Lease:
         began = _now()
         self._beat()
         if not self._store.has_file(_claim_file(self._id)):
-            self._over.set()
+            self.check.over.set()
         self.check()  # A beat that arrived late may have come after another run took over.
-        self._valid_until = began + VALID_SECONDS
+        self.check.valid_until = began + VALID_SECONDS
 
     def _withdraw(self) -> None:
         with suppress(OSError):  # It expires instead.
             self._store.delete_file(_claim_file(self._id))
             self._store.delete_file(_beat_file(self._id))
-
-
-class Witness:
-    """A lease as another node sees it: it holds until its claim is withdrawn, or removed by the next holder."""
-
-    def __init__(self, location: str, name: str) -> None:
-        self._store, self._claim_file = Store(location), _claim_file(name)
-        self._seen = -POLL_SECONDS
-
-    def check(self) -> None:
-        if _now() - self._seen >= POLL_SECONDS:
-            if not self._store.has_file(self._claim_file):
-                raise LeaseLost
-            self._seen = _now()
 
 
 def _claim_file(name: str) -> str:

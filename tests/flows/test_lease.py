@@ -1,7 +1,6 @@
 """The lease, and interrupted writes, on a disk and on a real S3 server."""
 
 import os
-import pickle
 import signal
 import sys
 import threading
@@ -10,6 +9,7 @@ import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import cloudpickle
 import pytest
 
 from swerm import lease
@@ -99,7 +99,7 @@ def test_a_frozen_holder_loses_its_lease_and_knows_it(shared, holder, quick):
 
 def test_another_node_sees_the_lease_end(store, quick):
     with Lease(store, WORK) as held:
-        check = pickle.loads(pickle.dumps(held.check))
+        check = cloudpickle.loads(cloudpickle.dumps(held.check))
         check()
     time.sleep(lease.POLL_SECONDS)
     with pytest.raises(LeaseLost):
