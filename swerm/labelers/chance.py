@@ -10,7 +10,7 @@ FLAKY_TRIES = 15
 """A patch that fails a flaky test this often in a row has broken it."""
 
 # By the rate at which a test fails, the risk that we accept of blaming a right patch for it.
-_ACCEPTED_RISK = {0.4: 0.001, 0.2: 0.005, 0.1: 0.005}
+_ACCEPTED_RISK = {0.4: 0.002, 0.2: 0.01, 0.1: 0.01}
 # More runs than this add nothing to the evidence, and their binomial coefficients would not fit a float.
 _MOST_RUNS = 200
 

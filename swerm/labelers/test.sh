@@ -24,16 +24,12 @@ if [ -e "$SWERM_IO/probe/unsteady" ]; then
 fi
 say free $(df -Pk . | { read -r _; read -r _ _ _ free _; echo $free; })
 
-# Bytecode is kept only if no patch could make it come out differently. That holds for the interpreter's own, and for
-# what pytest rewrites unless pytest is the project. Other import hooks put a tag of their own in the file's name.
+# Only the interpreter's bytecode and pytest's are kept. Another import hook, which puts a tag of its own in the file's
+# name, may be the very code that a patch changes.
 if [ -n "$SWERM_HARVEST" ]; then
-    swerm_rewritten='(-pytest-[^/]*|-PYTEST)?'
-    if [ -n "$(git ls-files -- '*_pytest/assertion/*')" ]; then
-        swerm_rewritten=
-    fi
     forget_bytecode patch
     find . -path '*/__pycache__/*.pyc' -newer "$SWERM_IO/start" -print0 |
-        grep -zE "\.[a-z]+-?[0-9]+$swerm_rewritten\.pyc$" |
+        grep -zE '\.[a-z]+-?[0-9]+(-pytest-[^/]*|-PYTEST)?\.pyc$' |
         tar -cf "$SWERM_IO/bytecode.tar" --null -T -
     if [ "$(wc -c <"$SWERM_IO/bytecode.tar")" -lt 22000000 ]; then
         say_bytes bytecode <"$SWERM_IO/bytecode.tar"

@@ -1,7 +1,7 @@
 """Tests the patches of one task in one image, and keeps what they can share."""
 
 import threading
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -47,7 +47,7 @@ class Tester:
         self._usual = usual_mode(controls.control)
         self._doubts = Doubts(bench.task, controls.control, self._run_gold, save)
         self._lock = threading.Lock()
-        self._results: dict[str, _Result] = defaultdict(_Result)
+        self._results: dict[str, _Result] = {}
         self._bytecode: bytes | None = None if controls.control.warm else b""
         self._use_control_runs(controls)
 
@@ -57,7 +57,7 @@ class Tester:
             if self._bytecode is None:
                 self._bytecode = trial.bytecode
             if not failed_in(trial, self._control):
-                self._results[_effect(self.bench.gold)].verdict = judge(trial, self._control)
+                self._results[_effect(self.bench.gold)] = _Result(verdict=judge(trial, self._control))
         if controls.unfixed:
             self._doubts.note_first_run(judge(controls.unfixed, self._control), in_doubt=False)
 
@@ -88,7 +88,7 @@ class Tester:
         return replace(verdict, notes=screened.notes + verdict.notes, flags=flags)
 
     def _shared_verdict(self, screened: Screened, settle: bool) -> Verdict | None:
-        result = self._results[_effect(screened)]
+        result = self._results.setdefault(_effect(screened), _Result())
         with result.lock:
             if result.verdict is not None and not result.in_doubt:
                 self._counts["repeated"] += 1

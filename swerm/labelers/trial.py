@@ -91,6 +91,8 @@ class Bench:
         gold_settings = [change for change in gold_settings if change not in self.screen.trusted]
         touched = {path for change in changes + gold_settings for path in (change.old, change.new)}
         settings = sorted(path for path in touched if PurePosixPath(path).name in MIXED_SETTINGS)
+        if any("_pytest/assertion/" in path for path in touched):  # This code writes the bytecode of tests.
+            mode = replace(mode, bytecode=b"", harvest=False)
         # A folder that only bytecode keeps alive would still import, as a namespace package.
         removes_files = any(change.old not in ("", change.new) for change in changes)
         files = {

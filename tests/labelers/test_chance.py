@@ -64,7 +64,7 @@ def test_chance_seldom_wins_over_hundreds_of_tasks(store, monkeypatch, rate, fla
         with grader.working_on(own):
             states.update(grader.grade(own, text).state for text in texts)
         assert not grader.control(own).network
-    assert states["resolved"] >= 997
+    assert states["resolved"] >= 995
 
 
 def test_a_patch_that_makes_a_steady_test_flaky_is_unresolved(tmp_path, store):
