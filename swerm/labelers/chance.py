@@ -11,6 +11,8 @@ FLAKY_TRIES = 15
 
 # By the rate at which a test fails, the risk that we accept of blaming a right patch for it.
 _ACCEPTED_RISK = {0.4: 0.002, 0.2: 0.01, 0.1: 0.01}
+# The risk is this many times smaller where there is reason to be wary.
+_WARINESS = 5
 # More runs than this add nothing to the evidence, and their binomial coefficients would not fit a float.
 _MOST_RUNS = 200
 
@@ -20,7 +22,7 @@ def _at_most(failures: int, runs: int, rate: float) -> float:
     return sum(comb(runs, count) * rate**count * (1 - rate) ** (runs - count) for count in range(failures + 1))
 
 
-def is_beyond_chance(own_failures: int, gold_runs: int, other_runs: int = 0, other_failures: int = 0) -> bool:
+def is_beyond_chance(own_failures: int, gold_runs: int, other_runs: int, other_failures: int, wary: bool) -> bool:
     """Whether a patch is to blame for a test that it failed in each of its runs, and that gold held in each of its own.
 
     If the test were flaky, the patch must have been unlucky every time and gold lucky every time. The task's other
@@ -32,6 +34,6 @@ def is_beyond_chance(own_failures: int, gold_runs: int, other_runs: int = 0, oth
         luck = _at_most(0, gold_runs, rate)
         runs = min(gold_runs + other_runs, _MOST_RUNS)
         luck = min(luck, _at_most(min(other_failures, runs), runs, rate))
-        if rate**own_failures * luck > accepted:
+        if rate**own_failures * luck > accepted / (_WARINESS if wary else 1):
             return False
     return True

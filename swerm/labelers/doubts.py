@@ -103,7 +103,10 @@ class Doubts:
         if self._any_varies({name}):
             return len(runs) >= FLAKY_TRIES
         own = bool(runs[0].outcomes[name])  # The patch's own first run is among those counted.
-        return is_beyond_chance(len(runs), control.gold_runs, self._runs[name] - own, self._failures[name] - own)
+        other_runs, other_failures = self._runs[name] - own, self._failures[name] - own
+        # Flaky tests come in groups. And with only the unfixed run beside it, no other patch could expose this one.
+        wary = bool(control.flaky or self._varied) or other_runs <= 1
+        return is_beyond_chance(len(runs), control.gold_runs, other_runs, other_failures, wary)
 
     def _verdict_on_varying(self, runs: list[Verdict], varying: set[str]) -> Verdict:
         """Each of these tests held in some run of the patch. That excuses a test only if it varies under gold too."""

@@ -64,7 +64,7 @@ def test_chance_seldom_wins_over_hundreds_of_tasks(store, monkeypatch, rate, fla
         with grader.working_on(own):
             states.update(grader.grade(own, text).state for text in texts)
         assert not grader.control(own).network
-    assert states["resolved"] >= 995
+    assert states["resolved"] >= 997
 
 
 def test_a_patch_that_makes_a_steady_test_flaky_is_unresolved(tmp_path, store):
@@ -83,10 +83,10 @@ def test_reruns_are_paid_only_for_a_doubt_and_those_of_gold_are_shared_and_store
     verdicts = dict(grade_all(Grader(store, world, Labelling(workers=2)), {own: regressions[:6]}, str))
     assert {verdict.state for verdict in verdicts.values()} == {"unresolved"}
     assert 6 * 2 < world.runs <= 6 * 2 + 9 + 2
-    # A new run looks at gold once, since the host may have changed.
+    # Gold's stored runs halve this patch's own. It runs once more, since the host may have changed.
     world = World()
     assert graded(store, world, own, regressions[6:])[0][0].state == "unresolved"
-    assert world.runs == 2 + 1
+    assert world.runs == 4 + 1
 
 
 def test_the_other_patches_of_a_task_save_reruns(tmp_path, store):
