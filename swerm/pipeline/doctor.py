@@ -11,6 +11,7 @@ from swerm.console import say
 from swerm.errors import EXTRAS, Outage, UserError, require_extra
 from swerm.hub import hub_id
 from swerm.pipeline.collect import check_policies
+from swerm.pipeline.places import check_places
 from swerm.recipe import Collect, Policy, Publish, Recipe, Sandboxes
 from swerm.sandboxes import open_engine
 from swerm.store import Store
@@ -112,6 +113,7 @@ def _local_checks(recipe: Recipe, train: bool) -> Iterator[Check]:
         yield "the engine", partial(_engine, recipe.sandbox)
     if recipe.policies:
         yield "policies and their keys", partial(check_policies, recipe)
+        yield "the places of the outputs", partial(check_places, recipe, train)
     if recipe.publish:
         yield "a Hub token", _token
         yield "the Hub repository", partial(_destination, recipe.publish)
