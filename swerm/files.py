@@ -23,6 +23,7 @@ from swerm.errors import UserError
 from swerm.records import fingerprint
 
 MAX_DOCUMENT_BYTES = 512 << 20
+_TOO_LARGE = f"it is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB for one JSON document"
 _LAZY_FROM_BYTES = 1 << 14
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 READ_ERRORS = (OSError, EOFError, lzma.LZMAError, pa.ArrowException)
@@ -61,6 +62,14 @@ class LazyRow(Mapping[str, Any]):
         return len(self.raw)
 
 
+def narrowed(row: Row, key: str, shape: Any) -> Any:
+    """A value of a row, with only the fields in `shape` parsed. One of another shape is parsed whole."""
+    if isinstance(row, LazyRow):
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(row.raw[key], type=shape)
+    return row[key]
+
+
 def last_item(row: Row, key: str) -> Any:
     """The last item of a list in a row, without parsing the others."""
     if isinstance(row, LazyRow):
@@ -73,7 +82,7 @@ def _parse_document(content: bytes | mmap.mmap) -> Any:
     """The value, or a UserError that says why there is none."""
     data = memoryview(content)[len(BOM) * (content[: len(BOM)] == BOM) :]
     if len(data) > MAX_DOCUMENT_BYTES:
-        return UserError(f"it is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB for one JSON document")
+        return UserError(_TOO_LARGE)
     try:
         if len(data) > _LAZY_FROM_BYTES:
             with suppress(msgspec.DecodeError):
@@ -114,9 +123,14 @@ def documents(path: Path) -> Iterator[Any]:
 
 def _whole(path: Path) -> Any:
     with open_bytes(path) as stream:
-        if path.suffix in _COMPRESSED or path.stat().st_size == 0:
+        size = os.fstat(stream.fileno()).st_size
+        if size > MAX_DOCUMENT_BYTES:
+            return UserError(_TOO_LARGE)
+        if path.suffix in _COMPRESSED or size == 0:
             return _parse_document(stream.read(MAX_DOCUMENT_BYTES + 1))
-        return _parse_document(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))  # Most of it is never copied.
+        # Most of it is never copied. Mapping all pages at once is quicker than a fault for each.
+        flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+        return _parse_document(mmap.mmap(stream.fileno(), 0, flags, mmap.PROT_READ))
 
 
 def _lines(path: Path) -> Iterator[Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
+from typing import Any, Required, TypedDict
 
 import msgspec
 
@@ -11,6 +11,17 @@ from swerm.files import Row, parse_json
 from swerm.records import Message, ToolCall, Trajectory
 
 _OBJECT = (dict, Mapping)  # Nearly all are dicts, and the test for a Mapping is several times slower.
+
+
+class ChatFields(TypedDict, total=False):
+    """All that `from_message` reads. Items of the Responses API have no role, and so are not of this shape."""
+
+    role: Required[Any]
+    content: Any
+    tool_calls: Any
+    reasoning: Any
+    reasoning_content: Any
+    thinking_blocks: Any
 
 
 def dig(value: Any, *keys: str) -> Any:
@@ -60,20 +71,26 @@ def call(name: Any, arguments: Any) -> ToolCall:
     return ToolCall(str(name), msgspec.json.encode(arguments).decode())
 
 
+def _function_call(function: Row) -> ToolCall:
+    return call(function["name"], function.get("arguments"))
+
+
 def from_message(item: Row) -> Iterator[Message]:
     """A chat message in OpenAI's or Anthropic's form. A system prompt can name the model, and is dropped."""
     role, content = item.get("role"), item.get("content")
-    if role == "user" and isinstance(content, str):  # Half of most logs is of this kind.
-        yield Message("user", content)
+    if isinstance(content, str) and role in ("user", "tool"):  # Half of most logs is of this kind.
+        yield Message(role, content)
         return
     blocks = [block for block in content if isinstance(block, _OBJECT)] if isinstance(content, list) else []
     if role == "assistant":
-        functions = [c.get("function") or c for c in decoded(item.get("tool_calls")) or []]
-        calls = [call(function["name"], function.get("arguments")) for function in functions]
-        calls += [call(block["name"], block.get("input")) for block in blocks if block.get("type") == "tool_use"]
-        thinking = [block.get("thinking") for block in blocks + list(item.get("thinking_blocks") or [])]
-        reasoning = item.get("reasoning_content") or item.get("reasoning") or thinking
-        yield Message("assistant", text(content), text(reasoning), tuple(calls))
+        functions = decoded(item.get("tool_calls"))
+        calls = [_function_call(function.get("function") or function) for function in functions] if functions else []
+        reasoning = item.get("reasoning_content") or item.get("reasoning")
+        if blocks or item.get("thinking_blocks"):
+            calls += [call(block["name"], block.get("input")) for block in blocks if block.get("type") == "tool_use"]
+            thinking = [block.get("thinking") for block in blocks + list(item.get("thinking_blocks") or [])]
+            reasoning = reasoning or thinking
+        yield Message("assistant", text(content), text(reasoning or None), tuple(calls))
     elif role in ("user", "tool", "function"):
         results = [Message("tool", text(b.get("content"))) for b in blocks if b.get("type") == "tool_result"]
         yield from results
@@ -84,10 +101,11 @@ def from_message(item: Row) -> Iterator[Message]:
 def from_items(items: Iterable[Row]) -> Iterator[Message]:
     """Chat messages, items of OpenAI's Responses API, or whole responses."""
     for item in items:
-        kind = str(item.get("type"))
         if "role" in item:
             yield from from_message(item)
-        elif kind.endswith("_call_output"):
+            continue
+        kind = str(item.get("type"))
+        if kind.endswith("_call_output"):
             yield Message("tool", text(item.get("output")))
         elif kind.endswith("_call"):
             arguments = item.get("arguments", item.get("input", item.get("action")))
@@ -123,6 +141,8 @@ def conversation(messages: Iterable[Message], **fields: Any) -> Trajectory:
         known[name] = str(known[name])
     for name in known.keys() & {"cost", "prompt_tokens", "completion_tokens"}:
         known[name] = float(known[name]) if name == "cost" else int(known[name])
+        if abs(known[name]) >= 1 << 63:
+            raise ValueError(f"{name} is too large")
     if not isinstance(known.get("patch", ""), str):
         raise TypeError("the patch is not text")
     return Trajectory("\n\n".join(task), tuple(turns), **known)

@@ -53,7 +53,9 @@ def is_companion(path: Path) -> bool:
     if not _TELLING_NAME.search(path.name) and not _TELLING_KEYS.search(head(path)):
         return False
     first = next(items_of(path), None)
-    return not reader_for(first, OBJECTS) and bool(holds_predictions(first) or read_results(first, "", path))
+    with suppress(ValueError):  # A large file is decoded only now. It is reported when its turn comes.
+        return not reader_for(first, OBJECTS) and bool(holds_predictions(first) or read_results(first, "", path))
+    return False
 
 
 class Prediction(NamedTuple):
@@ -65,7 +67,7 @@ class Predictions:
     """The patches of predictions files. Each file speaks for the trajectories of its run that lie below it."""
 
     def __init__(self) -> None:
-        self._by_folder: dict[Path, dict[str, list[Prediction]]] = defaultdict(lambda: defaultdict(list))
+        self._by_folder: dict[tuple[str, ...], dict[str, list[Prediction]]] = defaultdict(lambda: defaultdict(list))
 
     def add(self, file: str, content: Path, path: Path) -> None:
         """Does nothing for a file of another kind."""
@@ -82,11 +84,11 @@ class Predictions:
             # A harness takes a null patch for an empty one.
             prediction = Prediction(str(row["model_patch"] or ""), file)
             for folder in folders:
-                self._by_folder[folder][str(row["instance_id"]).strip().lower()].append(prediction)
+                self._by_folder[folder.parts][str(row["instance_id"]).strip().lower()].append(prediction)
 
     def nearest(self, instance_id: str, path: Path, run: Path) -> list[Prediction]:
-        for folder in path.parents if self._by_folder else ():
-            found = self._by_folder.get(folder, {}).get(instance_id.lower())
-            if found or folder == run:
-                return found or []
+        for depth in range(len(path.parts) - 1, len(run.parts) - 1, -1):
+            found = self._by_folder.get(path.parts[:depth], {}).get(instance_id.lower())
+            if found:
+                return found
         return []

@@ -41,6 +41,13 @@ class Unit:
     earlier: Sequence[File] = ()
     """Logs of earlier calls of the model, which the last one repeats."""
 
+    @property
+    def size(self) -> int:
+        try:
+            return sum(file.content.stat().st_size for file in self.files)
+        except OSError:  # A run that is going on can remove a file. Reading it reports that.
+            return 0
+
 
 def _store_of(path: Path) -> Path | None:
     """The store that wrote a file. A user's own runs may lie in the same folder."""

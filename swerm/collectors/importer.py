@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -17,6 +18,7 @@ from swerm.collectors.merging import merge
 from swerm.collectors.reading import Reading
 from swerm.collectors.results import Results
 from swerm.collectors.revising import Naming, is_stored_as
+from swerm.collectors.sealing import amended
 from swerm.collectors.settling import settle
 from swerm.collectors.summary import Imported
 from swerm.collectors.superseding import Superseding
@@ -24,6 +26,7 @@ from swerm.console import Progress
 from swerm.errors import UserError
 from swerm.files import Row
 from swerm.hub import hub_id, stream_rows
+from swerm.masking import may_hold_secret
 from swerm.parallel import by_size, ordered_map
 from swerm.recipe import Import
 from swerm.records import Trajectory
@@ -134,7 +137,8 @@ class _Import:
     def _read_files(self, files: list[File], workers: int) -> None:
         predictions = Predictions()
         for file in sorted(files, key=lambda file: file.name):
-            predictions.add(file.name, file.content, file.path)
+            with suppress(ValueError):  # It is reported when its turn comes.
+                predictions.add(file.name, file.content, file.path)
         by_content = {file.content: file for file in files}
 
         def read_batch(batch: list[Unit]) -> tuple[Findings, int]:
@@ -142,9 +146,10 @@ class _Import:
             self._save(chain.from_iterable(map(reading.read_unit, batch)), reading.findings)
             return reading.findings, len(batch)
 
+        may_hold_secret(b"")  # Its scanner is compiled on first use, and the workers can share that work.
         work = units(files)
         progress = Progress("Importing", len(work))
-        batches = by_size(work, lambda unit: unit.files[0].content.stat().st_size, PART_BYTES // 2)
+        batches = by_size(work, lambda unit: unit.size, PART_BYTES // 2)
         for findings, count in ordered_map(read_batch, batches, workers, fork=True):
             self._findings.add(findings)
             progress.advance(count)
@@ -157,10 +162,13 @@ class _Import:
             for trajectory, found in read:
                 stored = holdings.rows.get(trajectory.id)
                 naming = Naming.of(trajectory).after(stored) if stored else Naming.of(trajectory)
-                trajectory = (naming if found.nearby else naming.under(self._options)).given_to(trajectory)
-                row = outline(trajectory)
-                unchanged = stored if stored and is_stored_as(stored, row) else None
-                findings.found.append(replace(found, row=unchanged or row))
+                if not found.nearby:
+                    naming = naming.under(self._options)
+                if naming != Naming.of(trajectory):
+                    trajectory = amended(trajectory, **vars(naming))
+                    found = replace(found, row=outline(trajectory))
+                unchanged = stored and is_stored_as(stored, found.row)
+                findings.found.append(replace(found, row=stored) if stored and unchanged else found)
                 is_wanted = (stored or not found.nearby) and trajectory.id not in holdings.retired
                 if is_wanted and not unchanged:
                     yield trajectory, found

@@ -20,7 +20,7 @@ def is_readable(name: str) -> bool:
 def event_number(path: Path) -> int | None:
     """The place of a file in a folder that has one file for each event."""
     found = _SDK_EVENT.fullmatch(path.name)
-    if not found and path.parent.name == "events":
+    if not found and path.parts[-2] == "events":
         found = _NUMBERED.fullmatch(path.name)
     return int(found[1]) if found else None
 
@@ -39,17 +39,16 @@ def task_id(path: Path) -> str:
     found = in_name or TASK_ID.fullmatch(path.parent.name)
     if found:
         return found[0]
-    trials = (_NUMBERED_TRIAL.match(folder.name) for folder in path.parents)
+    trials = map(_NUMBERED_TRIAL.match, reversed(path.parts[:-1]))
     return next((trial[1] for trial in trials if trial), "")
 
 
 def run_folder(path: Path, instance_id: str) -> Path:
     """The nearest folder that is named neither after the task nor after what it holds."""
-    for folder in path.parents:
-        name = folder.name
+    for height, name in enumerate(reversed(path.parts[:-1])):
         of_task = name == instance_id or name.startswith((f"{instance_id}__", f"{instance_id}."))
         if name.lower() not in _FILLER and not of_task:
-            return folder
+            return path.parents[height]
     return path.parent
 
 

@@ -1,5 +1,6 @@
 """Reads one file, or one stream of rows, into checked and sealed trajectories and into results."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -26,7 +27,7 @@ MADE_UP = "task-"
 """How the id of a task begins that is known by its text alone."""
 _OPENING_ITEMS = 20
 _AGENT_TURN = re.compile(rb'"(role|type|source|speaker|from)": ?"(assistant|agent|model|ai|gpt)"')
-_MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OSError, RecursionError)
+_MALFORMED = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError, OSError, RecursionError)
 
 
 def _size(trajectory: Trajectory) -> int:
@@ -127,12 +128,14 @@ class Reading:
         if trial and draft.trajectory.instance_id not in ("", trial.task):
             trial = None
         names = _names(draft.trajectory, trial, file.path)
-        draft = _completed(draft, trial, names[0])
         converted = trials.converted_form(file.content)
         is_last_request = trial and trials.is_last_request(file.path)
         trial_folder = _trial_folder(file, trial, converted)
+        run = layout.run_folder(trial_folder or file.path, names[0])
+        draft = _completed(draft, trial, names[0], run)
+        reason = flaw(draft.trajectory)
         is_piece = draft.fragment and not is_last_request
-        if (converted or is_piece or flaw(draft.trajectory)) and file.nearby:
+        if (converted or is_piece or reason) and file.nearby:
             return
         if converted or is_piece:
             self._reject_piece(draft, names, trial_folder)
@@ -140,14 +143,13 @@ class Reading:
                 raise NoTrajectory(draft.fragment)
             self._note_used(file.content)
             return
-        reason = flaw(draft.trajectory)
         if reason:
             self.findings.rejected.append(Rejected(names))
             raise NoTrajectory(reason)
         if not file.nearby:
             for companion in draft.companions:
                 self._note_used(companion)
-        yield self._sealed(draft, file, names, trial_folder)
+        yield self._sealed(draft, file, names, run, trial_folder)
 
     def _reject_piece(self, draft: Draft, names: tuple[str, ...], trial: Path | None) -> None:
         actions, patch = actions_of(draft.trajectory), draft.trajectory.patch
@@ -155,9 +157,10 @@ class Reading:
         ids = tuple(id_of(draft.attempt, content) for content in sorted(contents))
         self.findings.rejected.append(Rejected(names, ids, draft.attempt if draft.session and trial else "", trial))
 
-    def _sealed(self, draft: Draft, file: File, names: tuple[str, ...], trial: Path | None) -> tuple[Trajectory, Found]:
+    def _sealed(
+        self, draft: Draft, file: File, names: tuple[str, ...], run: Path, trial: Path | None
+    ) -> tuple[Trajectory, Found]:
         trajectory = draft.trajectory
-        run = layout.run_folder(trial or file.path, names[0])
         predictions = self._predictions.nearest(names[0], file.path, run)
         for prediction in predictions:
             self.findings.ledger.note_used(prediction.file)
@@ -167,13 +170,6 @@ class Reading:
         if len(patches) > 1 and not file.nearby:
             self.findings.ledger.warn(f"{file.name}: its task has predictions that differ, so it takes none of them")
         patch = patches.pop() if len(patches) == 1 else None
-        trajectory = replace(
-            trajectory,
-            run=run.name,
-            policy=plain_policy(trajectory.policy) or run.name,
-            source=trajectory.source or "imported",
-            reader=formats.VERSION,
-        )
         trajectory = seal(trajectory, draft.attempt, actions=draft.actions, patch=patch)
         return trajectory, Found(
             row=outline(trajectory),
@@ -211,21 +207,31 @@ def _names(trajectory: Trajectory, trial: trials.Trial | None, path: Path) -> tu
     """The task's id, and then the ids that it would have without the trial's word or without the path's."""
     if not trial and trajectory.instance_id.strip():
         return (trajectory.instance_id.strip(),)
-    texts = (with_request(trajectory).task, trajectory.task)
+    texts = dict.fromkeys([with_request(trajectory).task, trajectory.task])
     names = [trial.task if trial else "", layout.task_id(path), *(MADE_UP + fingerprint(text)[:12] for text in texts)]
     return tuple(dict.fromkeys(filter(None, names)))
 
 
-def _completed(draft: Draft, trial: trials.Trial | None, name: str) -> Draft:
-    draft = replace(draft, trajectory=with_request(draft.trajectory))
+def _completed(draft: Draft, trial: trials.Trial | None, name: str, run: Path) -> Draft:
+    trajectory = with_request(draft.trajectory)
     if trial:
-        draft = trials.with_trial(draft, trial)
-    trajectory = draft.trajectory
+        draft = trials.with_trial(replace(draft, trajectory=trajectory), trial)
+        trajectory = draft.trajectory
     task = trajectory.task
     if not task and draft.omits_request and not name.startswith(MADE_UP):
         task = f"Resolve {name}. The log does not record the request."
-    cut_short = trajectory.cut_short or why_cut_short(trajectory.exit_status)
-    return replace(draft, trajectory=replace(trajectory, instance_id=name, task=task, cut_short=cut_short))
+    run_name = os.fsencode(run.name).decode(errors="replace")
+    trajectory = replace(
+        trajectory,
+        instance_id=name,
+        task=task,
+        cut_short=trajectory.cut_short or why_cut_short(trajectory.exit_status),
+        run=run_name,
+        policy=plain_policy(trajectory.policy) or run_name,
+        source=trajectory.source or "imported",
+        reader=formats.VERSION,
+    )
+    return replace(draft, trajectory=trajectory)
 
 
 def _trial_folder(file: File, trial: trials.Trial | None, converted: Path | None) -> Path | None:

@@ -37,9 +37,6 @@ class Naming:
         held_out = self.held_out or options.split == "test"
         return Naming(options.policy or self.policy, options.source or self.source, held_out)
 
-    def given_to(self, trajectory: Trajectory) -> Trajectory:
-        return trajectory if self == Naming.of(trajectory) else amended(trajectory, **vars(self))
-
 
 @dataclass(frozen=True)
 class Revision:

@@ -84,7 +84,9 @@ def settle(
         contradicted = bool(verdicts[identity]) and all(attempt.empty_patch for attempt in own)
         if contradicted:
             ledger.warn(f"{first.file}: it is resolved, but its patch is empty. The verdict is kept without that patch")
-        differs = not all(is_stored_as(rows[identity], attempt.row) for attempt in own)
+        differs = any(
+            attempt.row != rows[identity] and not is_stored_as(rows[identity], attempt.row) for attempt in own
+        )
         if differs or contradicted or identity in sharing or naming != Naming.of(rows[identity]):
             revisions.append(Revision(identity, naming, own, wrong_prediction=identity in sharing, solved=contradicted))
     changed = revise(revisions, holdings)

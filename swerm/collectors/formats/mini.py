@@ -1,19 +1,36 @@
 """mini-swe-agent's `.traj.json`, versions 1 and 2."""
 
 from pathlib import Path
+from typing import Any, NotRequired, TypedDict
 
 from swerm.collectors.formats.draft import Draft
 from swerm.collectors.formats.endings import NO_END
-from swerm.files import Row
-from swerm.messages import conversation, dig, from_items
+from swerm.files import Row, narrowed
+from swerm.messages import ChatFields, conversation, dig, from_items
+
+
+class _Response(TypedDict, total=False):
+    id: Any
+    usage: Any
+
+
+class _Extra(TypedDict, total=False):
+    response: _Response
+
+
+class _Message(ChatFields):
+    """`extra` repeats the whole response and the whole output."""
+
+    extra: NotRequired[_Extra]
 
 
 def read(row: Row, path: Path) -> Draft:
     info = row.get("info") or {}
-    messages = list(from_items(row["messages"]))
+    items = narrowed(row, "messages", list[_Message])
+    messages = list(from_items(items))
     if messages and messages[-1].role == "user" and messages[-1].content == info.get("submission"):
         messages.pop()  # Version 1 repeats the patch as a last message.
-    extras = (dig(item, "extra", "response") for item in row["messages"] if "extra" in item)
+    extras = (dig(item, "extra", "response") for item in items if "extra" in item)
     responses = [response for response in extras if isinstance(response, dict)]
     # The file is saved after every step, with an empty or null status until the end.
     has_end = info.get("exit_status") or info.get("submission")

@@ -1,17 +1,25 @@
 """SWE-agent's `.traj`, versions 0.x and 1.x."""
 
 from pathlib import Path
+from typing import Any
 
 from swerm.collectors.formats.draft import Draft
 from swerm.collectors.formats.endings import NO_END
-from swerm.files import Row, last_item
-from swerm.messages import conversation, decoded, dig, from_items, text
+from swerm.files import Row, last_item, narrowed
+from swerm.messages import ChatFields, conversation, decoded, dig, from_items, text
 from swerm.records import Message
+
+
+class _Entry(ChatFields, total=False):
+    """An entry of `history` also repeats its content as a thought and an action."""
+
+    is_demo: Any
 
 
 def read(row: Row, path: Path) -> Draft:
     info, stats = row["info"], row["info"].get("model_stats") or {}
-    messages = list(from_items(item for item in row["history"] if not item.get("is_demo")))
+    history = narrowed(row, "history", list[_Entry])
+    messages = list(from_items(item for item in history if not item.get("is_demo")))
     if messages and messages[-1].role == "assistant" and (step := last_item(row, "trajectory")):
         messages.append(Message("user", text(step.get("observation"))))
     trajectory = conversation(
