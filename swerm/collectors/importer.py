@@ -184,9 +184,7 @@ class _Import:
             return not attempt.nearby or (updates_nearby and attempt.row.id in holdings.rows)
 
         alive = [attempt for attempt in findings.found if attempt.row.id not in holdings.retired]
-        runs = {attempt.run.name for attempt in alive}
-        superseding = Superseding(list(filter(is_ours, alive)), holdings)
-        successors = superseding.find(findings.rejected, runs, self._store_names)
+        successors = Superseding(list(filter(is_ours, alive)), findings.rejected, holdings, self._store_names).find()
         standing = [attempt for attempt in alive if attempt.row.id not in successors]
         joined = join(standing, findings.results, given, unread, ledger)
         standing = list(filter(is_ours, standing))

@@ -63,6 +63,5 @@ class Imported:
             before = holdings.rows.get(identity) or replaced.get(identity)
             self._count(row, before, verdict if stands else None, verdict != holdings.verdict(identity))
         self.masked = sum({new.row.id: new.masked for new in found if new.row.id not in holdings.rows}.values())
-        self.retired = len(successors.keys() & holdings.rows.keys())
-        now = holdings.rows | rows
-        self.policies = {row.policy for identity, row in now.items() if identity not in successors}
+        self.retired = sum(identity in holdings.rows for identity in successors)
+        self.policies = holdings.policies_without([*rows, *successors]) | {row.policy for row in rows.values()}

@@ -61,24 +61,28 @@ def _place(row: Outline) -> tuple[str, ...]:
 
 
 class Superseding:
-    def __init__(self, found: list[Found], holdings: Holdings) -> None:
+    def __init__(self, found: list[Found], rejected: list[Rejected], holdings: Holdings, stores: set[str]) -> None:
+        """`stores` are the names of the stores' folders that the import came upon."""
         self.successors: dict[str, str | None] = {}
         """For each row that is to be retired: the row that replaces it, or None if it was never a trajectory."""
         self._holdings = holdings
         self._met = {attempt.row.id: attempt for attempt in found}
         self._others: dict[str, list[Outline]] = defaultdict(list)
         """The stored rows that this import did not meet, by task."""
-        for row in holdings.rows.values():
+        self._rejected, self._stores = rejected, stores
+        self._runs = {attempt.run.name for attempt in found} | stores
+        tasks = {name for attempt in found for name in (attempt.row.instance_id, *attempt.other_names)}
+        tasks |= {name for piece in rejected for name in piece.names}
+        for row in holdings.related(tasks, self._runs):
             if row.id not in self._met:
                 self._others[row.instance_id].append(row)
 
-    def find(self, rejected: list[Rejected], runs: set[str], stores: set[str]) -> dict[str, str | None]:
-        """`runs` and `stores` are the names of the folders that this import went through."""
-        self._same_trial(rejected)
+    def find(self) -> dict[str, str | None]:
+        self._same_trial()
         self._same_origin()
         self._same_beginning()
         self._same_file()
-        self._never_trajectories(rejected, runs, stores)
+        self._never_trajectories()
         return {identity: self._last(identity) for identity in self.successors}
 
     def _last(self, identity: str | None) -> str | None:
@@ -101,7 +105,7 @@ class Superseding:
         names = [name for name in self._others if name.startswith(MADE_UP)]
         return list(filter(_is_outdated, self._others_named(names)))
 
-    def _same_trial(self, rejected: list[Rejected]) -> None:
+    def _same_trial(self) -> None:
         """Of a trial's logs, the converted one stands, or else the longest."""
         by_trial = defaultdict(list)
         for attempt in self._met.values():
@@ -113,7 +117,7 @@ class Superseding:
             for log in logs:
                 self._replace(log.row.id, best[trial])
         unnamed = self._unnamed_and_outdated()
-        for piece in rejected:
+        for piece in self._rejected:
             rows = self._others_named(piece.names) + (unnamed if piece.session else [])
             for row in rows:
                 if row.id in piece.ids or (piece.session and id_of(piece.session, row.content) == row.id):
@@ -192,16 +196,16 @@ class Superseding:
     def _solved(self, row: Outline) -> bool:
         return bool(self._holdings.verdict(row.id))
 
-    def _never_trajectories(self, rejected: list[Rejected], runs: set[str], stores: set[str]) -> None:
+    def _never_trajectories(self) -> None:
         """Rows that were stored before readers' results were checked, and stores that were read as plain chat."""
-        names = {name for piece in rejected for name in piece.names}
+        names = {name for piece in self._rejected for name in piece.names}
         suspects = {
             row.digest
             for row in self._others_named(self._others)
-            if _is_outdated(row) and (row.instance_id in names or (row.scaffold == "chat" and row.run in runs | stores))
+            if _is_outdated(row) and (row.instance_id in names or (row.scaffold == "chat" and row.run in self._runs))
         }
         for found in self._holdings.load(suspects):
-            from_store = found.run in stores and found.scaffold == "chat" and not found.task
+            from_store = found.run in self._stores and found.scaffold == "chat" and not found.task
             is_rejected = found.instance_id in names and flaw(with_request(found))
             if from_store or is_rejected or not has_step(found):
                 self._replace(found.id, None)

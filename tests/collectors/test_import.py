@@ -7,6 +7,7 @@ import shutil
 import tarfile
 import zipfile
 from collections import Counter
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -309,3 +310,11 @@ def test_lengths_equal_transformers_on_every_real_trajectory(real, name):
         assert [
             len(ids) + 1 for ids in theirs.apply_chat_template(chats, add_generation_prompt=True)["input_ids"]
         ] == list(map(ours.count, chats))
+
+
+def test_a_data_set_on_the_hub_is_merged_from_its_pool(hub, tmp_path):
+    published = Path(__file__).parents[1] / "format1/dataset"
+    hub.commit("some/set", {name: (published / name).read_bytes() for name in hashes(published)})
+    done = servers.run(servers.SWERM, "import", "some/set", "--store", tmp_path / "s", env=hub.environment(tmp_path))
+    assert done.code == 0 and "Import: 32 trajectories, 32 new; 19 resolved" in done.out, done.err
+    assert all(found.task and found.patch is not None for found, _ in stored(Store(tmp_path / "s")))
