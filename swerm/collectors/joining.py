@@ -39,12 +39,16 @@ class _Claim(NamedTuple):
 
 
 def _verdicts(results: Results, tasks: Attempts, beside: bool) -> dict[str, bool | None]:
-    """A report that names no task is for the task in its path, or for the only one beside it."""
+    """A report that names no task is for the task in its path, or else for the only one beside it."""
     verdicts = dict(results.verdicts)
     if "" in verdicts:
         verdict = verdicts.pop("")
         names = [results.path.parent.name.lower(), results.path.name.lower().rpartition(".report")[0]]
-        names += list(tasks) if beside and len(tasks) == 1 else []
+        in_path = layout.task_id(results.path).lower()
+        if in_path:
+            names.append(in_path)
+        elif beside and len(tasks) == 1:
+            names += tasks
         for name in [name for name in names if name in tasks][:1]:
             verdicts[name] = verdict
     return verdicts

@@ -145,3 +145,9 @@ def test_results_beside_an_archive_of_their_trajectories_apply(tmp_path, store):
     shutil.make_archive(tmp_path / "mine/trajs", "zip", tmp_path, "trajs")
     imported(store, tmp_path / "mine")
     assert by_task(store) == {NAME: (None, True)}
+
+
+def test_a_report_that_is_named_after_another_task_is_not_for_the_only_trajectory_beside_it(tmp_path, store):
+    files = {f"{NAME}.traj": traj("ls", **SUBMITTED), "a__b-2.report.json": {"resolved": True, "patch_exists": True}}
+    imported(store, write_files(tmp_path / "mine", files))
+    assert by_task(store) == {NAME: (None, None)}
