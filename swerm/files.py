@@ -1,16 +1,14 @@
 """Reads the files that users bring: JSON, JSON Lines and Parquet, plain or compressed."""
 
-import fcntl
 import io
 import json
 import lzma
 import mmap
 import os
 import re
-import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -20,7 +18,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from swerm.errors import UserError
-from swerm.records import fingerprint
 
 MAX_DOCUMENT_BYTES = 512 << 20
 _TOO_LARGE = f"it is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB for one JSON document"
@@ -191,14 +188,3 @@ def write_json(path: Path, value: Any) -> None:
 
 def write_jsonl(path: Path, rows: list[Any]) -> None:
     write_whole(path, msgspec.json.Encoder().encode_lines(rows))
-
-
-@contextmanager
-def exclusive(doing: str, *subject: object) -> Iterator[None]:
-    """Lets one process of this machine at a time work on `subject`. The lock ends with its process."""
-    with Path(tempfile.gettempdir(), f"swerm-{os.getuid()}-{fingerprint(doing, *subject)}.lock").open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(f"Another run is {doing} just now. Wait for it to end; its work will count.") from None
-        yield
