@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from swerm.diffs import BadDiff, parse_diff
@@ -13,11 +13,12 @@ from swerm.tokens.chat import THINK_BLOCKS
 FIELDS = ("instance_id", "patch", "resolved", "finished")
 
 _OTHER_NAMES_OF_A_PATCH = {"diff", "git_diff", "git_patch", "model_patch", "submission"}
-_WORDS_OF_THEIR_OWN = {"path", "batch", "match"}
+_WORDS_OF_THEIR_OWN = {"path", "batch", "match", "instance"}
 # Trainers decode without special tokens, which leaves only these words of gpt-oss's channels.
 _FINAL_CHANNEL = "assistantfinal"
 _THINK_TAG = re.compile("|".join(map(re.escape, [*THINK_BLOCKS, *THINK_BLOCKS.values(), _FINAL_CHANNEL])))
-_FENCED = re.compile(r"^```[^`\n]*\n(.*?)^```[ \t\r]*$", re.DOTALL | re.MULTILINE)
+_FENCE = re.compile(r"^```.*\n?", re.MULTILINE)
+_GIT_HEADER = re.compile(r"^diff --git .*", re.MULTILINE)
 
 
 def check_names(names: Collection[str]) -> None:
@@ -26,7 +27,9 @@ def check_names(names: Collection[str]) -> None:
     for field in FIELDS:
         if field in names:
             continue
-        alike = difflib.get_close_matches(field, others, cutoff=0.8)
+        # A name such as `finished_at` spells the field rightly, and means something else.
+        unexplained = [name for name in others if not name.startswith(f"{field}_")]
+        alike = difflib.get_close_matches(field, unexplained, cutoff=0.8)
         if field == "patch":
             alike += sorted(_OTHER_NAMES_OF_A_PATCH.intersection(others))
         if alike:
@@ -40,7 +43,10 @@ def patch_in_answer(messages: Sequence[Mapping[str, Any]]) -> str:
     """The patch that the last message gives as its final answer. It is empty if the model never came to one."""
     if not messages or messages[-1].get("role") != "assistant":
         return ""
-    answer = _after_thinking(text(messages[-1].get("content")))
+    # A prompt that is plain text has had its chat template applied, which may have opened a block.
+    prompt = text(messages[0].get("content")).rstrip() if len(messages) == 2 else ""
+    opened = next((tag for tag in THINK_BLOCKS if prompt.endswith(f"\n{tag}") or prompt.endswith(f">{tag}")), "")
+    answer = _after_thinking(opened + text(messages[-1].get("content")))
     return _without_drafts(answer)
 
 
@@ -48,9 +54,11 @@ def _after_thinking(completion: str) -> str:
     """What follows the last block of reasoning. The prompt may have opened the first one."""
     answer: list[str] = []
     awaited_end = None
-    for number, line in enumerate(completion.split("\n")):
+    is_in_hunk = False
+    for line in completion.split("\n"):
+        is_in_hunk = line.startswith("@@") or (is_in_hunk and line[:1] in ("+", "-", " ", "\\", ""))
         # Outside a block, a tag on a line of a diff is the edited code's own text.
-        is_code = awaited_end is None and number > 0 and line.startswith(("+", "-", " ", "@@"))
+        is_code = awaited_end is None and is_in_hunk
         rest = line
         for tag in () if is_code else _THINK_TAG.finditer(line):
             if awaited_end is None and tag[0] in THINK_BLOCKS:
@@ -63,11 +71,11 @@ def _after_thinking(completion: str) -> str:
 
 
 def _without_drafts(answer: str) -> str:
-    """Of several fenced diffs, one is a draft if a later one changes a file that it changes."""
+    """Of several diffs, one is a draft if a later one changes a file that it changes."""
     final: list[str] = []
     changed_later: set[str] = set()
     has_draft = False
-    for block in reversed(_FENCED.findall(answer)):
+    for block in reversed(list(_blocks(answer))):
         paths = _changed_paths(block)
         if paths & changed_later:
             has_draft = True
@@ -75,6 +83,19 @@ def _without_drafts(answer: str) -> str:
             final.append(block)
             changed_later |= paths
     return "".join(reversed(final)) if has_draft else answer
+
+
+def _blocks(answer: str) -> Iterator[str]:
+    """The answer, cut at each fence and wherever a diff comes to a file for the second time."""
+    for part in _FENCE.split(answer):
+        start = 0
+        seen: set[str] = set()
+        for header in _GIT_HEADER.finditer(part):
+            if header[0] in seen:
+                yield part[start : header.start()]
+                start, seen = header.start(), set()
+            seen.add(header[0])
+        yield part[start:]
 
 
 def _changed_paths(block: str) -> set[str]:

@@ -11,6 +11,7 @@ from swerm.reward.rollouts import FIELDS, check_names, patch_in_answer
 from swerm.scoring.attempts import BadAttempt
 
 CONCURRENCY = 32
+TASK_COLUMNS = {"test_patch", "FAIL_TO_PASS", "problem_statement", "base_commit"}
 
 
 def _chat(value: Any, role: str) -> list[Any]:
@@ -36,6 +37,16 @@ def _rollouts(prompts: list[Any], completions: list[Any], given: dict[str, Any])
     return rollouts
 
 
+def _patch_follows_the_prompt(prompts: list[Any], rollouts: list[dict[str, Any]]) -> bool:
+    """Whether the rollouts of each prompt all have one patch, though they differ. A task's gold patch is like that."""
+    patches = [rollout["patch"] for rollout in rollouts]
+    if not all(isinstance(patch, str) and patch.strip() for patch in patches):
+        return False
+    different_prompts = len(set(map(str, prompts)))
+    different_rollouts = len({str(rollout["messages"]) for rollout in rollouts})
+    return len(set(patches)) <= different_prompts < different_rollouts
+
+
 def reward_function(*arguments: Any, **options: Any) -> Callable[..., list[float | None]]:
     """Takes the arguments of `Rewarder`. It is one function, since TRL counts one of several None rewards as 0.
 
@@ -43,6 +54,7 @@ def reward_function(*arguments: Any, **options: Any) -> Callable[..., list[float
     `patch`, the final answer is taken as the patch, without the reasoning before it.
     """
     rewarder = Rewarder(*arguments, **options)
+    is_first_batch = True
 
     def attempt(rollout: dict[str, Any]) -> float | None:
         try:
@@ -52,7 +64,17 @@ def reward_function(*arguments: Any, **options: Any) -> Callable[..., list[float
             return None
 
     def swerm_reward(prompts: list[Any], completions: list[Any], **given: Any) -> list[float | None]:
-        rewards = list(ordered_map(attempt, _rollouts(prompts, completions, given), CONCURRENCY))
+        nonlocal is_first_batch
+        rollouts = _rollouts(prompts, completions, given)
+        # Later on, a trained policy can well give one fix every time.
+        may_be_gold = is_first_batch and "patch" in given and not TASK_COLUMNS.isdisjoint(given)
+        if may_be_gold and _patch_follows_the_prompt(prompts, rollouts):
+            raise BadAttempt(
+                "Every rollout of a prompt has the same `patch`, so that column holds the task's gold patch, and would "
+                f"be rewarded in place of theirs. Drop it. If it is theirs, drop {', '.join(sorted(TASK_COLUMNS))}."
+            )
+        is_first_batch = False
+        rewards = list(ordered_map(attempt, rollouts, CONCURRENCY))
         log = given.get("log_metric")
         if log and rewards:
             log("swerm/outages", rewards.count(None) / len(rewards))

@@ -29,6 +29,18 @@ def known(value: Any) -> Any:
     return None if is_missing else value
 
 
+def _plain(value: Any) -> Any:
+    """Nested values as Python's own. A row from pandas holds arrays for lists, and NaN for what is missing."""
+    if isinstance(value, str):
+        # A byte that was not UTF-8 arrives as half a character, which no tokenizer takes.
+        return value.encode(errors="replace").decode()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0:
+        return [_plain(item) for item in value]
+    return known(value)
+
+
 def truth(value: Any, name: str) -> bool | None:
     """None where the value is missing. Anything else that is not plainly true or false is an error."""
     value = known(value)
@@ -55,13 +67,12 @@ def to_trajectory(attempt: Attempt) -> Trajectory:
         )
     messages = _checked_messages(attempt.get("messages"))
     try:
-        trajectory = conversation(
-            from_items(messages), patch=known(attempt.get("patch")), instance_id=known(attempt.get("instance_id"))
-        )
+        patch = _plain(known(attempt.get("patch")))
+        trajectory = conversation(from_items(messages), patch=patch, instance_id=known(attempt.get("instance_id")))
     except (TypeError, ValueError, LookupError, AttributeError) as error:
         raise BadAttempt(f"An attempt's messages or patch cannot be read: {error!r}.") from None
     if not trajectory.task and isinstance(attempt.get("task"), str):
-        trajectory = replace(trajectory, task=attempt["task"])
+        trajectory = replace(trajectory, task=_plain(attempt["task"]))
     if not trajectory.task and not trajectory.messages:
         raise BadAttempt("An attempt's `messages` hold no task and no step.")
     return trajectory
@@ -71,7 +82,7 @@ def _checked_messages(messages: Any) -> list[Mapping[str, Any]]:
     """The readers of messages pass over what they do not know, which would leave it out of the prompt."""
     if not isinstance(messages, Iterable) or isinstance(messages, str | bytes | Mapping):
         raise BadAttempt("An attempt needs `messages`: a list of chat messages, each with `role` and `content`.")
-    items = list(messages)
+    items = list(map(_plain, messages))
     for number, item in enumerate(items, 1):
         if not _is_message(item):
             raise BadAttempt(
@@ -85,5 +96,9 @@ def _is_message(item: Any) -> bool:
     if not isinstance(item, Mapping):
         return False
     if "role" not in item:  # An item of OpenAI's Responses API, or a whole response.
-        return "type" in item or "output" in item
+        is_read_whole = item.keys().isdisjoint({"content", "text", "data"}) or any(from_items([item]))
+        return ("type" in item or "output" in item) and is_read_whole
+    content = item.get("content")
+    if isinstance(content, Mapping) and "text" not in content:
+        return False
     return item["role"] in _ROLES and (len(item) == 1 or not _MESSAGE_BODIES.isdisjoint(item))

@@ -73,7 +73,8 @@ def test_a_mistyped_field_of_a_rollout_is_an_error(name):
             reward(["p"], ["c"], resolved=[True], **given)
     with pytest.raises(UserError, match=f"has `{name}`"):
         Rewarder(mode="tests")({"resolved": True, name: "x"})
-    assert reward(["p"], ["c"], resolved=[True], path=["x"], finish_reason=["stop"], test_patch=[""]) == [1.0]
+    others = {name: ["x"] for name in ("path", "finish_reason", "finished_at", "instance", "test_patch")}
+    assert reward(["p"], ["c"], resolved=[True], **others) == [1.0]
 
 
 def test_a_column_of_another_length_is_an_error():
@@ -91,6 +92,8 @@ def test_a_column_of_another_length_is_an_error():
         ({"messages": [{"from": "human", "value": "fix"}]}, "Message 1"),
         ({"messages": [MESSAGES[0], {"role": "agent", "content": "x"}]}, "Message 2"),
         ({"messages": [MESSAGES[0], {"role": "assistant", "text": "x"}]}, "Message 2"),
+        ({"messages": [MESSAGES[0], {"type": "ai", "content": "x"}]}, "Message 2"),
+        ({"messages": [MESSAGES[0], {"role": "tool", "content": {"stdout": "x"}}]}, "Message 2"),
         ({"messages": MESSAGES, "patch": b"+x"}, "not text"),
         ("messages", "One item is a str"),
     ],
@@ -112,6 +115,10 @@ def test_a_missing_patch_is_one_thing_however_it_is_written(model):
         (f"<think>\n{DRAFT}</think>\n{FINAL}", FINAL),
         (f"The prompt opened the block.\n{DRAFT}No.</think>{FINAL}", FINAL),
         (f"<think>a</think>\n<think>\n{DRAFT} </think>\n{FINAL}", FINAL),
+        (f"The prompt opened the block.\n{DRAFT}So:\n- no.</think>\n{FINAL}", FINAL),
+        (f"{DRAFT}{OTHER}No, rather:\n{FINAL}", FINAL),
+        (f"{DRAFT}No, rather:\n````diff\n{FINAL}````", FINAL),
+        (f"```diff\n{DRAFT}```\nNo, rather:\n```diff\n{FINAL}", FINAL),
         (f"[THINK]\n{DRAFT}[/THINK]{FINAL}", FINAL),
         (f"analysis\n{DRAFT}assistantfinal{FINAL}", FINAL),
         (f"<think>\n{DRAFT}and then the tokens ran out", ""),
@@ -131,3 +138,35 @@ def test_a_draft_in_the_reasoning_is_not_graded(example, store):
         [{"role": "assistant", "content": "look"}, {"role": "tool", "content": row["patch"]}],
     ]
     assert reward(["p"] * 3, completions, instance_id=[row["instance_id"]] * 3) == [0.0, 1.0, 0.0]
+
+
+def test_thinking_that_the_prompt_opened_and_that_never_ends_has_no_patch():
+    prompt = {"role": "user", "content": "<|im_start|>assistant\n<think>\n"}
+    assert patch_in_answer([prompt, {"role": "assistant", "content": DRAFT}]) == ""
+    assert patch_in_answer([prompt, {"role": "assistant", "content": f"{DRAFT}</think>{OTHER}"}]) == OTHER
+
+
+def test_a_tasks_gold_patch_is_not_rewarded_as_the_rollouts(example, store):
+    row = testbed.jsonl(example / "tasks.jsonl")[0]
+    reward = reward_function(mode="tests", tasks=str(example / "tasks.jsonl"), store=store.location, sandbox="local")
+    columns = {name: [value] * 2 for name, value in row.items()}
+    with pytest.raises(UserError, match="gold patch"):
+        reward(["p"] * 2, ["I give up.", "So do I."], **columns)
+    assert reward(["p"] * 2, ["a", "b"], **columns | {"patch": [row["patch"], ""]}) == [1.0, 0.0]
+    assert reward(["p"] * 2, ["a", "b"], **columns) == [1.0, 1.0]
+
+
+def test_rows_that_pandas_read_score_as_they_were_written(model, tmp_path):
+    calls = [{"function": {"name": "bash", "arguments": "{}"}}] * 2
+    messages = [
+        {"role": "user", "content": [{"type": "text", "text": "fix the bug"}]},
+        {"role": "assistant", "content": [{"type": "text", "text": "done"}], "tool_calls": calls},
+    ]
+    attempts = [{"messages": messages, "patch": "+x"}]
+    pd.DataFrame(attempts).to_parquet(tmp_path / "rows.parquet")
+    assert model.score(pd.read_parquet(tmp_path / "rows.parquet").to_dict("records")) == model.score(attempts)
+
+
+def test_a_byte_that_was_not_text_does_not_stop_scoring(model):
+    broken, replaced = model.score([{"messages": MESSAGES, "patch": patch} for patch in ("+\udcff", "+?")])
+    assert broken == replaced
