@@ -30,6 +30,10 @@ class ModelInfo:
     format: int = FORMAT
     chat_format: int = 1
     """How the chat template was applied. A model that does not say was trained in the first format."""
+    probe_margins: tuple[float, ...] = ()
+    """Its margins on fixed prompts, by which a server that runs it is known."""
+    base_weights: str = ""
+    """For adapters on a local base: a hash of the weights that they were trained on."""
 
     @property
     def is_calibrated(self) -> bool:
@@ -56,7 +60,11 @@ def read_info(folder: Path) -> ModelInfo | None:
 
 
 def native_window(folder: Path) -> int | None:
-    config = json.loads((folder / "config.json").read_bytes()) if (folder / "config.json").exists() else {}
+    path = folder / "config.json"
+    try:
+        config = dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it from a backup.") from None
     window: int | None = config.get("text_config", config).get("max_position_embeddings", config.get("n_positions"))
     return window
 

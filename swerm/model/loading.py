@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 
 from swerm.errors import UserError
-from swerm.model.files import base_of
+from swerm.model.files import base_of, found_base
 from swerm.model.forward import answer_only
 
 LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj"]
@@ -19,10 +20,23 @@ def best_device() -> torch.device:
 
 def load_model(location: str | Path, dtype: torch.dtype | str, **options: Any) -> Any:
     transformers.logging.disable_progress_bar()
+    base = found_base(str(location))
+    # transformers looks for an adapter's base only where the adapter names it.
+    moved_base = base if base != base_of(str(location)) else None
     try:
-        model = transformers.AutoModelForCausalLM.from_pretrained(location, dtype=dtype, **options)
-    except (OSError, ValueError) as error:
-        raise UserError(f"{location} does not load as a causal language model: {str(error).splitlines()[0]}") from None
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            moved_base or location, dtype=dtype, output_loading_info=True, **options
+        )
+        if moved_base:
+            model.load_adapter(str(location))
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"{location} does not load as a causal language model: {cause}") from None
+    if report["missing_keys"]:  # transformers fills them with random numbers.
+        raise UserError(
+            f"{location} lacks weights that a causal language model needs, such as {min(report['missing_keys'])}. "
+            "Name a whole model that generates text, not a classifier."
+        )
     return answer_only(model)
 
 
@@ -30,12 +44,14 @@ def load_for_training(location: str, dtype: torch.dtype, lora_rank: int | None) 
     """Adapters at `location` are trained further or, with no `lora_rank`, merged into the model that is trained."""
     import peft
 
-    base = base_of(location)
+    base = found_base(location)
     if base is None:
         model = load_model(location, dtype)
         return with_lora(model, lora_rank) if lora_rank else model
     if lora_rank:
-        return peft.PeftModel.from_pretrained(load_model(base, dtype), location, is_trainable=True)
+        model = peft.PeftModel.from_pretrained(load_model(base, dtype), location, is_trainable=True)
+        model.active_peft_config.base_model_name_or_path = base
+        return model
     adapted = peft.PeftModel.from_pretrained(load_model(base, torch.float32), location)
     return adapted.merge_and_unload().requires_grad_()
 

@@ -11,7 +11,7 @@ from swerm.console import say
 from swerm.outputs.kinds import Kind
 from swerm.outputs.locks import locked
 from swerm.outputs.place import Place
-from swerm.outputs.record import Content, Occupied, Work
+from swerm.outputs.record import Content, Occupied, Work, read_record
 
 Other = Literal["refuse", "replace", "set aside"]
 """What becomes of work of the same kind with another key. Only a folder can be set aside."""
@@ -252,6 +252,12 @@ def finished_work(path: Path | str, kind: Kind) -> Work | None:
     place.load()
     work = place.record.finished
     return work if work and not place.record.arriving and (place.is_present(work) or not work.files) else None
+
+
+def is_unfinished(path: Path | str, kind: Kind) -> bool:
+    """Whether a run is still writing in place there, or was stopped while it did."""
+    record = read_record(Place(Path(path), kind).record_file)
+    return record is not None and record.started is not None and record.arriving is None
 
 
 def remove(path: Path | str, kind: Kind) -> None:

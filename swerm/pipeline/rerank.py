@@ -100,7 +100,7 @@ def rerank(
     if (tasks is None) != (command is None) or (method, command is None) in (("hybrid", True), ("score", False)):
         raise UserError("Give --tasks and --test-command together, with --method hybrid (which needs them) or vote.")
     rows, _ = read_scores(scores, labelled=False)
-    if "patch" not in rows.columns:
+    if "patch" not in rows.columns or rows["patch"].is_null().all():
         raise UserError(f"{scores} has no patches. Use the output of `swerm score`, on runs that record their patches.")
     candidates, lost = _candidates(rows)
     if method == "hybrid":

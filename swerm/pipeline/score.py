@@ -22,10 +22,14 @@ from swerm.store import MARKER, Store
 from swerm.tokens import Uncountable
 
 FAILURES_BEFORE_STOP = 8
+OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", ".gz", ".zst")
 
 
 def score_paths(paths: list[str], model: RewardModel, out: Path, *, overwrite: bool = False) -> int:
     """Returns the number of files and trajectories that failed."""
+    if out.suffix.lower() in OTHER_FORMATS:
+        raise UserError(f"Scores are written as JSON Lines, so {out} would not open. Name it {out.stem}.jsonl.")
+    model.check_server()
     if len(paths) == 1 and ("://" in paths[0] or any(Path(paths[0], part, MARKER).exists() for part in (".", "pool"))):
         return _score_store(Store(paths[0]), model, out, paths, overwrite)
     with tempfile.TemporaryDirectory(prefix="swerm-") as store:
@@ -35,8 +39,11 @@ def score_paths(paths: list[str], model: RewardModel, out: Path, *, overwrite: b
 
 def _score_store(store: Store, model: RewardModel, out: Path, inputs: list[str], overwrite: bool) -> int:
     rows = index.labelled(store)
+    if rows.is_empty():
+        raise UserError(f"There is no trajectory to score in {', '.join(inputs)}.")
     verdicts: dict[str, bool | None] = dict(rows.select("id", "resolved").rows())
-    may_replace = overwrite or _is_older_file_of_this_verifier(out, model, store)
+    holds_no_score = out.is_file() and out.stat().st_size == 0
+    may_replace = overwrite or holds_no_score or _is_older_file_of_this_verifier(out, model, store)
     other: Other = "replace" if may_replace else "refuse"
     with Output(out, kinds.SCORES, model.fingerprint, inputs=inputs, other=other) as output:
         earlier = {} if overwrite else read_lines(out)
@@ -112,6 +119,8 @@ def _summarise(scored: list[Line], new: int, model: RewardModel, out: Path) -> N
         f"Score: {len(scored):,} in {out}, {new:,} new; "
         f"{shortened:,} shortened; {seen:,} of tasks that the model was trained on."
     )
+    if without_patch := sum(line["patch"] is None for line in scored):
+        say(f"{without_patch:,} have no known patch, and were judged by their steps alone.")
     if not model.info.is_calibrated:
         say("The model is not calibrated, so `score` is the raw score.")
     judged = [line for line in scored if line["resolved"] is not None]

@@ -14,7 +14,7 @@ from swerm.errors import UserError, require_extra
 from swerm.hub import local_folder
 from swerm.manifest import Manifest, load_manifest
 from swerm.model import META_FILE, ModelInfo, read_info
-from swerm.model.files import adapter_config, base_of
+from swerm.model.files import adapter_config, base_weights, found_base, has_weights
 from swerm.names import public_name
 from swerm.outputs import Other, Output, kinds
 from swerm.parallel import cores
@@ -33,6 +33,7 @@ from swerm.trainer.identity import checkpoint_folder, training_key
 def train(settings: Train, location: str, seed: int, other: Other = "refuse") -> None:
     """`other` says what becomes of another trained model at `settings.out`."""
     data = Dataset(location)
+    data.hold_shards()
     _train(settings, data.manifest, lambda _: data, seed, other, [location, data.folder])
 
 
@@ -43,17 +44,19 @@ def _train(
     seed: int,
     other: Other,
     inputs: Iterable[str | Path],
+    *,
+    needs_weights: bool = True,
 ) -> None:
     """`open_data` is given a folder that lasts as long as the training does."""
     key = training_key(settings, manifest, seed, overwrite=other == "replace")
-    inputs = [*inputs, settings.model, *filter(None, [base_of(settings.model)])]
+    inputs = [*inputs, settings.model, *filter(None, [found_base(settings.model)])]
     output = Output(settings.out, kinds.MODEL, key, inputs=inputs, other=other)
     # The processes of one job are one writer. The first holds the lock, and the others wait for it before they write.
     is_first_process = os.environ.get("RANK", "0") == "0"
     if not is_first_process:
         output.check()
     with output if is_first_process else nullcontext():
-        if output.finished:
+        if output.finished and (has_weights(output.path) or not needs_weights):
             say(f"Train: nothing to do; {settings.out} was trained from this model and data, with these settings.")
         else:
             require_extra("train", "Training")
@@ -70,6 +73,7 @@ def _train(
 def _run(settings: Train, data: Dataset, seed: int, output: Output, checkpoints: Path) -> None:
     tokenizer = data.tokenizer_of(settings.model)
     base_info = read_info(local_folder(settings.model, [META_FILE, "config.json"]))
+    saves_adapters = settings.lora_rank and not settings.merge_lora
     info = ModelInfo(
         prompt.VERSION,
         tokenizer.label_ids,
@@ -77,6 +81,7 @@ def _run(settings: Train, data: Dataset, seed: int, output: Output, checkpoints:
         training=output.key,
         trained_on=base_info.trained_on if base_info else (),
         chat_format=tokenizer.chat_format,
+        base_weights=base_weights(found_base(settings.model) or settings.model) if saves_adapters else "",
     )
     adapters = adapter_config(settings.model)
     if adapters and settings.lora_rank not in (None, adapters.get("r")):
@@ -108,7 +113,7 @@ def _arm_folder(plan: Ablate, manifest: Manifest) -> Path:
 
 
 def train_arm(recipe: Recipe, settings: Train, plan: Ablate, arm: Path) -> None:
-    """An arm's shards exist only while it trains."""
+    """An arm's shards exist only while it trains. The table needs only its scores, so its weights may be deleted."""
     manifest = load_manifest(arm)
 
     def write_shards(folder: Path) -> Dataset:
@@ -117,7 +122,7 @@ def train_arm(recipe: Recipe, settings: Train, plan: Ablate, arm: Path) -> None:
         return Dataset(str(folder / manifest.name))
 
     settings = settings.model_copy(update={"out": str(_arm_folder(plan, manifest))})
-    _train(settings, manifest, write_shards, recipe.seed, "set aside", [arm, recipe.store])
+    _train(settings, manifest, write_shards, recipe.seed, "set aside", [arm, recipe.store], needs_weights=False)
 
 
 def study_table(settings: Train, plan: Ablate, manifests: list[Path]) -> list[dict[str, str]]:

@@ -100,6 +100,8 @@ def evaluate(rows: pl.DataFrame, benchmark_size: int | None = None) -> Evaluatio
     rates = (resampling.weights @ sums) / (resampling.weights @ counts)[:, None]
     draws = {"auc": resampling.auc(resolved, scores, area), "ece": resampling.ece(resolved, scores)}
     draws |= {str(k): rates[:, at] for at, k in enumerate(ks)}
+    if tasks.max() == 0:  # Every resample of one task is the same, which says nothing of the uncertainty.
+        draws = {name: np.full_like(values, np.nan) for name, values in draws.items()}
     shortcuts = {name: _views(rows, values, tasks, groups) for name, values in shortcut_scores(rows).items()}
     rm_at_k = {str(k): float(total / counts.sum()) for k, total in zip(ks, sums.sum(0), strict=True)}
     oracle, bins = _rates(groups, resolved, resolved, ks), bins_of(scores)
@@ -130,6 +132,11 @@ def evaluate(rows: pl.DataFrame, benchmark_size: int | None = None) -> Evaluatio
     }
     if "num_tokens" in rows.columns and "length" not in shortcuts:
         figures["warnings"].append("Length is not judged: some rows do not give their length before shortening.")
+    if "trained_on" in rows.columns and rows["trained_on"].any():
+        figures["warnings"].append(
+            f"{rows['trained_on'].sum():,} of the {len(rows):,} attempts are at tasks that the verifier was "
+            "trained on, so these figures flatter it."
+        )
     policies = rows["policy"].n_unique() if "policy" in rows.columns else 1
     if policies > 1:
         pooled = values_of_k(_most(tasks))

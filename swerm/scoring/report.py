@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from jinja2 import Environment
 
+from swerm.masking import mask
 from swerm.scoring import summary
 from swerm.scoring.evaluation import Evaluation
 
@@ -26,7 +27,9 @@ def _histogram(rows: pl.DataFrame) -> dict[str, list[float]]:
 def _mistakes(rows: pl.DataFrame) -> list[dict[str, Any]]:
     accepted = rows.filter(~pl.col("resolved") & (pl.col("score") > 0.5)).top_k(MISTAKES, by="score")
     rejected = rows.filter(pl.col("resolved") & (pl.col("score") < 0.5)).bottom_k(MISTAKES, by="score")
-    return pl.concat([accepted.sort("score", descending=True), rejected.sort("score")]).to_dicts()
+    mistakes = pl.concat([accepted.sort("score", descending=True), rejected.sort("score")]).to_dicts()
+    # The page is made to be passed on, and a table need not come from masked trajectories.
+    return [row | {name: mask(row[name]) for name in ("excerpt", "patch") if row.get(name)} for row in mistakes]
 
 
 def render_report(results: Mapping[str, Evaluation]) -> str:

@@ -15,6 +15,7 @@ from swerm.model import META_FILE, ModelInfo, native_window, read_info
 from swerm.model.files import weights_fingerprint
 from swerm.parallel import ordered_map
 from swerm.records import Trajectory, fingerprint
+from swerm.scoring import probes
 from swerm.scoring.attempts import Attempt, to_trajectory
 from swerm.scoring.held_out import scores_of
 from swerm.scoring.templates import PromptTemplate
@@ -52,6 +53,7 @@ class RewardModel:
     scorer: Scorer
     concurrency: int = 1
     template: PromptTemplate | None = None
+    endpoint: str | None = None
 
     @classmethod
     def load(
@@ -81,6 +83,8 @@ class RewardModel:
             raise UserError(f"{location} has a window of {native_window(folder):,} tokens. Lower --max-tokens.")
         own_prompt = PromptTemplate(Path(template), tokenizer) if template else None
         info = replace(info, window=max_tokens or info.window, label_ids=(own_prompt or info).label_ids)
+        if saved and info.label_ids != saved.label_ids:  # The probes' margins are between other tokens.
+            info = replace(info, probe_margins=())
         if endpoint:
             from swerm.scoring.remote import SERVERS
 
@@ -88,7 +92,7 @@ class RewardModel:
                 raise UserError(f"The server is {' or '.join(SERVERS)}, not {server!r}.")
             scorer = SERVERS[server](endpoint, info.label_ids, concurrency)
             window = min(info.window, (native_window(folder) or sys.maxsize) - scorer.reserved)
-            return cls(tokenizer, replace(info, window=window), scorer, concurrency, own_prompt)
+            return cls(tokenizer, replace(info, window=window), scorer, concurrency, own_prompt, endpoint)
         require_extra("train", "Scoring with no endpoint")
         from swerm.model.local import LocalScorer
 
@@ -102,12 +106,29 @@ class RewardModel:
         return fingerprint(weights, self.scorer.identity(), self.tokenizer.fingerprint, self.info.encode(), template)
 
     @cached_property
+    def _distance_of_server(self) -> float:
+        if not (self.endpoint and self.info.probe_margins):
+            return 0.0
+        margins = [self.scorer.margin(self.tokenizer.ids(chat)) for chat in probes.prompts(self.tokenizer)]
+        return probes.distance(self.info.probe_margins, margins)
+
+    def check_server(self) -> None:
+        """Raises if the server runs another model than the trained one that was named. It asks once."""
+        if self._distance_of_server > probes.TOLERANCE:
+            raise UserError(
+                f"{self.endpoint} does not run {self.tokenizer.name}: on fixed prompts its logits are "
+                f"{self._distance_of_server:.1f} from that model's. Serve it, with any adapters loaded. "
+                "For the raw scores of whatever is served, name the base model instead."
+            )
+
+    @cached_property
     def _trained_on(self) -> frozenset[str]:
         return frozenset(self.info.trained_on)
 
     def score_one(self, attempt: Attempt) -> Score:
         """Raises where there is no true score; it never gives a default."""
         trajectory = to_trajectory(attempt)
+        self.check_server()
         ids, full_tokens = self._fit(trajectory)
         margin = self.scorer.margin(ids)
         if not math.isfinite(margin):

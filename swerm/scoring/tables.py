@@ -10,6 +10,7 @@ import polars as pl
 
 from swerm.errors import UserError
 from swerm.files import Row, read_rows
+from swerm.outputs import is_unfinished, kinds
 
 TEXT = ("instance_id", "policy", "source", "trajectory_id", "patch", "excerpt")
 _TRUTH = dict.fromkeys(["true", "1", "1.0", "1,0", "1.00", "1,00", "yes", "y", "resolved", "wahr", "vrai"], True)
@@ -51,11 +52,18 @@ def _read(path: Path) -> pl.DataFrame:
         raise ValueError("it is a workbook; save the sheet as CSV")
     if path.suffix.lower() == ".parquet":
         table = pl.read_parquet(path)
-    elif {".json", ".jsonl", ".ndjson"} & {suffix.lower() for suffix in path.suffixes}:
+    elif {".json", ".jsonl", ".ndjson"} & {suffix.lower() for suffix in path.suffixes} or _starts_as_json(path):
         table = _read_json(path)
     else:
         return _read_text_table(path)
     return table.rename(_name).drop("row", strict=False).with_row_index("row", 1)
+
+
+def _starts_as_json(path: Path) -> bool:
+    if not path.is_file():  # A pipe can be read only once.
+        return False
+    with path.open("rb") as file:
+        return file.read(1) == b"{"
 
 
 def _read_json(path: Path) -> pl.DataFrame:
@@ -88,6 +96,11 @@ def read_scores(path: Path, column: str = "score", *, labelled: bool = True) -> 
         raise UserError(
             f"{path} is a folder, not a table of scores. For a store or a run, make one first: "
             f"swerm score {path} --model MODEL --out scores.jsonl. A trained model has one in evaluation/scores.jsonl."
+        )
+    if path.is_file() and is_unfinished(path, kinds.SCORES):
+        raise UserError(
+            f"{path} is not whole. Let `swerm score` finish it, or run that again if it was stopped. "
+            "To use only the rows that it has, name a copy of it."
         )
     try:
         table = _read(path)
@@ -126,11 +139,17 @@ def read_scores(path: Path, column: str = "score", *, labelled: bool = True) -> 
     )
     if table.is_empty():
         raise UserError(f"{path} has no row with a score{' and a verdict' if labelled else ''}.")
+    if {"trajectory_id", "verifier"} <= set(table.columns):  # Another program's ids need not be unique.
+        refuse(
+            (_text("verifier") != "") & ~_text("trajectory_id").is_first_distinct(),
+            "trajectory_id",
+            "That attempt is in the table already, and would count twice. Keep one score for each.",
+        )
     columns = {name: pl.col(name) if name == "patch" else _text(name) for name in TEXT if name in table.columns}
     if labelled:
         columns["resolved"] = _text("resolved").str.to_lowercase().replace_strict(_TRUTH)
     for name in (name for name in ("num_tokens", "full_tokens") if name in table.columns):
         columns[name] = _text(name).str.replace_all(r"[,.\s'](\d{3})", "$1").cast(pl.Float64, strict=False)
-    if "shortened" in table.columns:
-        columns["shortened"] = _text("shortened").str.to_lowercase().replace_strict(_TRUTH, default=False)
+    for flag in {"shortened", "trained_on"}.intersection(table.columns):
+        columns[flag] = _text(flag).str.to_lowercase().replace_strict(_TRUTH, default=False)
     return table.select(score=_number(column), **columns), rows - len(table)

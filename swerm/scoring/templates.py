@@ -39,7 +39,7 @@ class PromptTemplate:
         try:
             values = {"task": escape(trajectory.task), "messages": messages, "patch": escape(trajectory.patch or "")}
             module = self._template.make_module(values)
-        except TemplateError as error:
+        except Exception as error:  # A template is the user's code, and can raise anything.
             raise UserError(f"{self._path}: {error}. A template is given task, messages and patch.") from None
         chat = [{"role": "system", "content": module.system}] if hasattr(module, "system") else []
         chat.append({"role": "user", "content": str(module).strip()})

@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from swerm.errors import UserError
@@ -17,6 +18,13 @@ from swerm.tokens.chat import TemplateRefused
 
 Row = dict[str, Any]
 CHECKED_ROWS = 16
+
+
+def _open_shard(path: Path) -> pq.ParquetFile:
+    try:
+        return pq.ParquetFile(path)
+    except pa.ArrowInvalid as error:
+        raise UserError(f"{path} is damaged ({error}) Build or fetch the data set again.") from None
 
 
 class Dataset:
@@ -34,6 +42,12 @@ class Dataset:
                 f"{location} is not one config of a built data set. Run `swerm build`, and name its folder."
             )
         self.manifest = load_manifest(self.folder / FILE)
+        self._held: dict[Path, pq.ParquetFile] = {}
+
+    def hold_shards(self) -> None:
+        """Keeps them open, so that a build that replaces them meanwhile does not change what is read."""
+        paths = (path for split in self.manifest.splits for path in self.folder.glob(f"{split}-?????.parquet"))
+        self._held = {path: _open_shard(path) for path in paths}
 
     def size(self, split: str) -> int:
         return len(self.manifest.splits.get(split, ()))
@@ -46,7 +60,7 @@ class Dataset:
             path = self.folder / f"{split}-{number:05}.parquet"
             if self._hub and not path.exists():
                 local_folder(self._hub, [f"{self.folder.name}/{path.name}"], "dataset")
-            with pq.ParquetFile(path) as shard:
+            with nullcontext(self._held[path]) if path in self._held else _open_shard(path) as shard:
                 for group in range(shard.num_row_groups):
                     before, seen = seen, seen + shard.metadata.row_group(group).num_rows
                     if seen > start:

@@ -21,7 +21,7 @@ from swerm.model.local import LocalScorer
 from swerm.outputs import Output
 from swerm.parallel import by_size
 from swerm.recipe import Train
-from swerm.scoring import held_out
+from swerm.scoring import held_out, probes
 from swerm.tokens import Tokenizer
 from swerm.trainer import checkpoints, log
 from swerm.trainer.data import Dataset, Row
@@ -135,10 +135,16 @@ class Run:
         return held_out.with_scores(scored, UNCALIBRATED)
 
     def _held_out(self, margins_of: Margins) -> dict[str, list[Row]]:
-        return {
+        """The scored rows of each held-out split, and the probes."""
+        scored = {
             split: self._scored(self.data.rows_with_full_lengths(split), self.data.size(split), margins_of)
             for split in ("validation", "test")
         }
+        rows = [
+            {"prompt": chat, "num_tokens": self.tokenizer.count(chat), "resolved": False}
+            for chat in probes.prompts(self.tokenizer)
+        ]
+        return scored | {"probes": self._scored(rows, len(rows), margins_of)}
 
     def finish(self, info: ModelInfo) -> None:
         """Saves the model, with a calibration and metrics that were measured on the weights that are saved."""
@@ -148,6 +154,7 @@ class Run:
             scored = self._held_out(self._learners_margins)
             self._save(self.dtype)
         if self.is_main:
+            info = replace(info, probe_margins=tuple(row["margin"] for row in scored["probes"]))
             self._describe(info, scored["validation"], scored["test"])
             self.output.commit()
         self.accelerator.end_training()
@@ -171,7 +178,19 @@ class Run:
             lambda batch: {at: saved.margin(self.tokenizer.ids(row["prompt"])) for at, row in enumerate(batch)}
         )
 
+    def _unseen(self, rows: list[Row], inherited_tasks: Iterable[str]) -> list[Row]:
+        """This data set may hold out a task that the base model was trained on."""
+        seen = set(inherited_tasks)
+        unseen = [row for row in rows if row["instance_id"].lower() not in seen]
+        if len(unseen) < len(rows):
+            warn(
+                f"{len(rows) - len(unseen):,} held-out rows are of tasks that {self.settings.model} was trained on. "
+                "They are left out of the calibration and the metrics."
+            )
+        return unseen
+
     def _describe(self, info: ModelInfo, validation: list[Row], test: list[Row]) -> None:
+        validation, test = (self._unseen(rows, info.trained_on) for rows in (validation, test))
         calibration, reported = held_out.calibrate(validation, test)
         seen = itertools.islice(self.data.rows("train", columns=["instance_id"]), self.steps * self.settings.batch_size)
         tasks = [row["instance_id"].lower() for row in seen]

@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks.common import write_jsonl
 from swerm.masking import MASK
+from swerm.scoring.reward_model import RewardModel
 from swerm.store import Store
 from tests.collectors.samples import MINI
 from tests.factories import diff, fill, hashes, pool, trajectory, write_files
@@ -151,6 +152,7 @@ def test_rerank_never_writes_a_masked_patch(here, swerm):
         ("score store --model model --concurrency 0", "concurrency must be 1 or more"),
         ("score store --model model --max-tokens=-5", "max_tokens must be 1 or more"),
         ("score store --model model --max-tokens 0", "max_tokens must be 1 or more"),
+        ("score store --model model --out scores.parquet", "Name it scores.jsonl"),
         ("rerank one.jsonl --workers=-1", "workers"),
         ("evaluate one.jsonl --benchmark-size 0", "--benchmark-size"),
         ("train --batch-size 0", "batch_size"),
@@ -162,3 +164,62 @@ def test_rerank_never_writes_a_masked_patch(here, swerm):
 def test_a_bad_argument_gets_a_clear_error(here, swerm, command, cause):
     done = swerm(*command.split())
     assert done.code == 1 and cause in done.err
+
+
+def test_a_scoring_that_was_stopped_is_not_taken_for_whole(here, swerm, monkeypatch):
+    score_one, calls = RewardModel.score_one, iter(range(99))
+
+    def stops(model, attempt):
+        return score_one(model, attempt) if next(calls) < 3 else (here / "absent").read_text()
+
+    with monkeypatch.context() as broken:
+        broken.setattr(RewardModel, "score_one", stops)
+        assert swerm("score", "store", "--model", "model").code == 1
+    assert len(jsonl(here / "scores.jsonl")) == 3
+    assert all("is not whole" in swerm(command, "scores.jsonl").err for command in ("rerank", "evaluate"))
+    assert swerm("score", "store", "--model", "model").code == swerm("rerank", "scores.jsonl").code == 0
+
+
+def test_a_run_with_nothing_to_score_neither_drops_scores_nor_blocks_the_next(here, toy, swerm):
+    with serving(Inference(toy / "dense")) as server:
+        server.faults = [404] * 6
+        assert swerm("score", "store", "--model", "model", "--endpoint", server.url).code == 1
+    assert ", 6 new" in swerm("score", "store", "--model", "model").out
+    Store("empty", create=True)
+    assert "no trajectory to score" in swerm("score", "empty", "--model", "model", "--overwrite").err
+    assert len(jsonl(here / "scores.jsonl")) == 6
+
+
+def test_damaged_or_partial_weights_and_a_failing_template_give_no_score(here, swerm):
+    write_files(here, {"t.jinja": "{{ task + 1 }}"})
+    assert "t.jinja: can only concatenate" in swerm("score", "store", "--model", "model", "--template", "t.jinja").err
+    weights = load_file("model/model.safetensors")
+    del weights["model.norm.weight"]
+    save_file(weights, "model/model.safetensors", {"format": "pt"})
+    assert "lacks weights" in swerm("score", "store", "--model", "model").err
+    write_files(here, {"model/model.safetensors": "cut short"})
+    assert "does not load" in swerm("score", "store", "--model", "model").err
+
+
+def test_evaluate_tells_of_trained_tasks_refuses_repeats_and_reports_no_secret(here, swerm):
+    secret = "Zq8vN2kLp0sXw7Ty"
+    rows = [
+        row | {"trajectory_id": str(at), "verifier": "v", "trained_on": at == 0, "patch": f"+DB_PASSWORD={secret}"}
+        for at, row in enumerate(jsonl(here / "two.jsonl"))
+    ]
+    done = swerm("evaluate", write_jsonl(here / "s.jsonl", rows), "--report", "r.html")
+    assert "1 of the 4 attempts are at tasks that the verifier was trained on" in done.out
+    page = (here / "r.html").read_text()
+    assert MASK in page and secret not in page
+    assert "would count twice" in swerm("evaluate", write_jsonl(here / "twice.jsonl", rows + rows[:1])).err
+
+
+def test_rerank_with_no_known_patch_is_an_error(here, swerm):
+    write_jsonl(here / "s.jsonl", [row | {"patch": None} for row in ROWS])
+    assert "has no patches" in swerm("rerank", "s.jsonl").err
+
+
+def test_one_task_gives_no_interval_and_scores_open_under_any_name(here, swerm):
+    assert swerm("score", "store", "--model", "model", "--out", "scores").code == 0
+    done = swerm("evaluate", "scores", "--json", "--report", "r.html")
+    assert done.code == 0 and json.loads(done.out)["intervals"]["auc"] is None

@@ -8,8 +8,9 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from swerm import RewardModel
+from swerm.errors import UserError
 from swerm.model import read_info
-from swerm.model.files import published_files
+from swerm.model.files import base_of, published_files
 from swerm.outputs import Occupied, Output, kinds
 from swerm.pipeline.build import ablate
 from swerm.pipeline.train import study_table, train_arm
@@ -20,6 +21,7 @@ from swerm.trainer.loop import Run
 from tests import servers
 from tests.factories import fill, hashes, pool, write_files
 from tests.recipes import write_recipe
+from tests.scoring.stand_in import Inference
 from tests.testbed import jsonl
 
 FORMAT1 = Path(__file__).parent.parent / "format1"
@@ -168,3 +170,65 @@ def test_what_is_published_holds_no_local_path(train, tmp_path, folder, name, fl
     assert not [name for name, content in contents.items() if tmp_path.name.encode() in content]
     assert f"`{name}`".encode() in contents["README.md"]
     assert not flags or json.loads(contents["adapter_config.json"])["base_model_name_or_path"] == name
+
+
+def test_adapters_find_their_base_from_any_folder_and_refuse_other_weights(train, tmp_path, swerm, monkeypatch):
+    attempt = [{"messages": [{"role": "user", "content": "x"}]}]
+    assert train("--lora-rank", 4, "--learning-rate", 1e-2, "--out", "runs/adapters").code == 0
+    expected = RewardModel.load("runs/adapters").score(attempt)
+    monkeypatch.chdir("runs")
+    assert RewardModel.load("adapters").score(attempt) == expected
+    further = ["train", "--data", "../dataset", "--model", "adapters", "--lora-rank", 4, "--max-steps", 1]
+    assert swerm(*further, "--batch-size", 1, "--out", "further").code == 0
+    assert Path(base_of("further")).samefile(tmp_path / "base")
+    monkeypatch.chdir(tmp_path)
+    weights = load_file("base/model.safetensors")
+    weights["model.norm.weight"][0] += 1
+    save_file(weights, "base/model.safetensors", {"format": "pt"})
+    with pytest.raises(UserError, match="holds other weights now"):
+        RewardModel.load("runs/adapters")
+    assert "holds other weights now" in train(model="runs/adapters").err
+
+
+@pytest.mark.parametrize("kind", ["vllm", "sglang"])
+def test_a_server_that_runs_the_base_is_not_taken_for_the_trained_model(train, built, swerm, kind):
+    assert train("--learning-rate", 5e-2, steps=8, rows=1).code == 0
+    command = ["score", built / "store", "--model", "model", "--server", kind, "--overwrite", "--endpoint"]
+    with servers.serving(Inference("model")) as right, servers.serving(Inference("base")) as wrong:
+        assert swerm(*command, right.url).code == 0
+        before = Path("scores.jsonl").read_bytes()
+        assert "does not run model" in swerm(*command, wrong.url).err
+        with pytest.raises(UserError, match="does not run model"):
+            RewardModel.load("model", wrong.url, server=kind).score([pool()[0][0]])
+    assert Path("scores.jsonl").read_bytes() == before
+
+
+def test_a_build_during_a_training_does_not_change_its_rows(train, built, tmp_path, monkeypatch):
+    assert train("--out", "undisturbed", steps=2).code == 0
+    mix = {"tokenizer": "base", "validation_repos": ["owner/repo5", "owner/repo6"], "max_tokens": 4096}
+    recipe, run = write_recipe(tmp_path, store=built / "store", mix=mix), Run.train
+
+    def build_and_run(self):
+        assert servers.run(servers.SWERM, "build", recipe).code == 0
+        run(self)
+
+    with monkeypatch.context() as disturbed:
+        disturbed.setattr(Run, "train", build_and_run)
+        assert train(steps=2).code == 0
+    for name in ("model.safetensors", "evaluation/scores.jsonl"):
+        assert hashes("model")[name] == hashes("undisturbed")[name]
+    # The new data set holds out tasks that `undisturbed` was trained on.
+    seen = {"trained_on": [f"owner__repo5-{number}" for number in range(2)]}
+    info = Path("undisturbed/swerm.json")
+    info.write_text(json.dumps(json.loads(info.read_text()) | seen))
+    assert "left out of the calibration" in train("--out", "next", model="undisturbed").err
+    assert {line["repo"] for line in jsonl(Path("next/evaluation/scores.jsonl"))} == {"owner/repo6"}
+
+
+def test_deleted_weights_are_trained_again_and_a_damaged_shard_is_named(train):
+    assert train().code == 0
+    weights = hashes("model")["model.safetensors"]
+    Path("model/model.safetensors").unlink()
+    assert train().code == 0 and hashes("model")["model.safetensors"] == weights
+    Path("dataset/default/validation-00000.parquet").write_text("cut short")
+    assert "validation-00000.parquet is damaged" in train("--out", "other").err
