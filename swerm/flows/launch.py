@@ -1,6 +1,11 @@
 """How the command line starts the flow: once, or on a schedule."""
 
 import logging
+import signal
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from prefect import serve
@@ -13,6 +18,7 @@ from prefect.types.entrypoint import EntrypointType
 from swerm.console import say
 from swerm.errors import UserError
 from swerm.flows.recipes import recipe_flow
+from swerm.parallel import let_ctrl_c_interrupt
 from swerm.records import fingerprint
 
 
@@ -37,10 +43,33 @@ def _check_server() -> str | None:
     return url
 
 
+@contextmanager
+def _temporary_server() -> Iterator[None]:
+    """Starts the server that Prefect would start for itself, and ties its life to this process.
+
+    A terminal sends Ctrl-C to every process of a command. If the server ended first, the flow would spend over a minute
+    trying to report to it. So it starts from a thread that blocks the signal, and inherits that.
+    """
+    from prefect.server.api.server import SubprocessASGIServer
+
+    server = SubprocessASGIServer()  # Prefect's clients get this same one, and it is stopped at exit.
+    let_ctrl_c_interrupt()
+    with ThreadPool(1, signal.pthread_sigmask, (signal.SIG_BLOCK, {signal.SIGINT})) as thread:
+        thread.apply(server.start)
+    assert server.server_process is not None
+    # After `kill -9` nothing of ours runs, but this shell's input ends.
+    script = f"read -r _; kill {server.server_process.pid}"
+    with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, start_new_session=True) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
+
+
 def run_once(recipe: Path) -> None:
-    _check_server()
     _quieten()
-    recipe_flow(str(recipe.resolve()))
+    with nullcontext() if _check_server() else _temporary_server():
+        recipe_flow(str(recipe.resolve()))
 
 
 def schedule(recipe: Path, cron: str, timezone: str, work_pool: str | None, train: bool) -> None:

@@ -1,4 +1,5 @@
 import csv
+import os
 import re
 import shutil
 import signal
@@ -146,7 +147,12 @@ def test_a_schedule_fires_twice_and_does_only_the_new_task(prefect_server, examp
     assert len(provider.requests) == 20 and not (tmp_path / "model").exists()
 
 
-def test_ctrl_c_returns_at_once_and_stops_the_embedded_server(example, toy, tmp_path):
+@pytest.mark.parametrize(
+    ("send", "number", "code"),
+    [(os.killpg, signal.SIGINT, 130), (os.kill, signal.SIGKILL, -9)],
+    ids=["ctrl-c at a terminal", "kill -9"],
+)
+def test_a_stopped_run_returns_at_once_and_stops_the_embedded_server(example, toy, tmp_path, send, number, code):
     import psutil
 
     with serving(Provider(lambda *_: time.sleep(60) or "ls")) as provider:
@@ -154,7 +160,8 @@ def test_ctrl_c_returns_at_once_and_stops_the_embedded_server(example, toy, tmp_
         child = servers.start(SWERM, "run", recipe, env={"PREFECT_HOME": str(tmp_path / "prefect")})
         servers.wait_for(lambda: provider.requests, 150)
         children = psutil.Process(child.pid).children(recursive=True)
-        child.send_signal(signal.SIGINT)
-        _, err = child.communicate(timeout=5)
-    assert child.returncode == 130 and "Traceback" not in err
-    assert children and not [process for process in children if process.is_running()]
+        send(child.pid, number)
+        _, err = child.communicate(timeout=15)  # The server shares this pipe, so it has ended too.
+    assert child.returncode == code and "Traceback" not in err
+    _, running = psutil.wait_procs(children, timeout=5)
+    assert children and all(process.status() == psutil.STATUS_ZOMBIE for process in running)
