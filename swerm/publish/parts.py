@@ -44,6 +44,8 @@ class Part:
 
 
 def parts_of(folder: Path) -> list[Part]:
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder. Name one that `swerm build` or `swerm train` wrote.")
     if names := configs_in(folder):
         configs = [name for name in names if name != POOL]
         parts = [_shards(folder / name) for name in configs]

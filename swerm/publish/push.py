@@ -65,8 +65,15 @@ def _refuse_public(repo_id: str, is_private: bool | None, wants_private: bool) -
         )
 
 
+def _check_owner(repo_id: str) -> None:
+    """The Hub would create a repository under the token's owner, and then not find it by the short name."""
+    if "/" not in repo_id:
+        raise UserError(f"{repo_id} names no owner. Write the repository as OWNER/{repo_id}.")
+
+
 def check_destination(repo_id: str, private: bool) -> None:
     """Refuses a recipe's repository before money is spent. An outage passes: the push itself asks again."""
+    _check_owner(repo_id)
     try:
         _refuse_public(repo_id, HfApi().repo_info(repo_id, repo_type="dataset", timeout=10).private, private)
     except HFValidationError as error:
@@ -167,4 +174,5 @@ def _show(changes: Changes, destination: str) -> None:
 
 def push(folder: Path, repo_id: str, private: bool = True, overwrite: bool = False) -> tuple[str, bool]:
     """The commit that holds the folder's content, and whether this call changed anything."""
+    _check_owner(repo_id)
     return _retried(repo_id, _Push(folder, repo_id, private, overwrite).attempt)

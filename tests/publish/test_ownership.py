@@ -152,6 +152,12 @@ def test_a_pool_goes_with_the_build_that_had_it_and_with_no_other(hub, build, sw
     assert "small/manifest.json" in hub.files(REPO)
 
 
+def test_a_name_with_no_owner_or_a_file_creates_no_repository(hub, old, swerm):
+    assert "OWNER/data" in swerm("push", old / "dataset", "data").err
+    assert "is not a folder. Name one" in swerm("push", old / "dataset/README.md", "team/data").err
+    assert not hub.repos
+
+
 def test_a_public_repository_needs_leave(hub, old, swerm):
     check_destination(REPO, private=True)
     assert "the public repository" in swerm("push", old / "dataset", REPO, "--public").out
