@@ -1,7 +1,8 @@
 """Tells an agent's edits from the output of the programs that it ran, and so decides what its patch holds.
 
 Every change to a tracked file is an edit. Any other file is output if it is large, comes in bulk, or is ignored and
-named like a product of a build. Output still goes into the patch if the edits name it.
+named like a product of a build. Output still goes into the patch if the edits name it. A second patch holds the
+rest of it, in case the tests show that the fix needs it.
 """
 
 import re
@@ -13,6 +14,7 @@ from pathlib import PurePosixPath
 from swerm.labelers.scripts import printable
 
 MAX_PATCH_BYTES = 16 << 20
+MAX_OUTPUT_FILES = 10_000
 MAX_ROUNDS = 5
 """How long a chain of files, each named by the one before, is followed."""
 
@@ -24,8 +26,9 @@ _CACHE = re.compile(
 _MARKS_A_CACHE = re.compile(r"(.+)/(pyvenv\.cfg|CACHEDIR\.TAG|conda-meta/history)", re.S)
 _BUILT = re.compile(
     r"(^|/)(build/(lib|temp|bdist|scripts)([.-][^/]*)?|_build|htmlcov)/|(^|/)(\.coverage(\..*)?|coverage\.xml)$"
-    r"|\.(so|o|a|pyd|dll|dylib|class|whl|egg|tar\.gz|log|orig|rej|bak|swp)$"
+    r"|\.(whl|egg|tar\.gz|log|orig|rej|bak|swp)$"
 )
+_COMPILED = re.compile(r"\.(so|o|a|pyd|dll|dylib|class)$")
 _NAMING = re.compile(r"""^\+\s*(?:from|import|#\s*include)\b.*|(["'])[^\s"']+\1""", re.M)
 
 
@@ -62,6 +65,8 @@ class Patch:
     """The files and folders that changed, and are not in it."""
     may_lack_source: bool
     """Whether something that the fix may need was too large for it."""
+    with_output: "Patch | None" = None
+    """The patch with the output that was left out as well, as far as it fits. None if that would add nothing."""
 
 
 def in_caches(paths: Collection[str]) -> set[str]:
@@ -87,10 +92,14 @@ class _Tree:
         """The topmost folder above the path that is new."""
         return next((folder for folder in _folders_above(path) if folder not in self._folders), None)
 
-    def is_built(self, edit: Edit) -> bool:
+    def is_compiled(self, edit: Edit) -> bool:
+        """The labeler compiles these again."""
         stem, _, suffix = edit.path.rpartition(".")
         from_cython = suffix in ("c", "cpp") and f"{stem}.pyx" in self._paths
-        return edit.ignored and (from_cython or bool(_BUILT.search(edit.path)))
+        return edit.ignored and (from_cython or bool(_COMPILED.search(edit.path)))
+
+    def is_built(self, edit: Edit) -> bool:
+        return self.is_compiled(edit) or (edit.ignored and bool(_BUILT.search(edit.path)))
 
 
 def _split(edits: list[Edit], tree: _Tree) -> tuple[list[Edit], list[Edit]]:
@@ -121,7 +130,7 @@ def _named_in(diff: str, output: list[Edit], tree: _Tree) -> list[Edit]:
 
     def is_named(edit: Edit) -> bool:
         file, folder = PurePosixPath(edit.path), tree.new_folder(edit.path)
-        if tree.is_built(edit):  # The labeler builds these again.
+        if tree.is_built(edit):  # Words such as `build` are too common to tell that these are meant.
             return False
         if folder and PurePosixPath(folder).name in words:
             return True
@@ -130,9 +139,9 @@ def _named_in(diff: str, output: list[Edit], tree: _Tree) -> list[Edit]:
     return list(filter(is_named, output))
 
 
-def _within_limit(edits: Iterable[Edit]) -> list[Edit]:
-    """The smallest edits, as many as a patch holds."""
-    kept, room = [], MAX_PATCH_BYTES
+def _within_limit(edits: Iterable[Edit], room: int) -> list[Edit]:
+    """The smallest edits, as many as fit."""
+    kept = []
     for edit in sorted(edits, key=lambda edit: (edit.size, edit.path)):
         room -= edit.size
         if room >= 0:
@@ -144,13 +153,20 @@ def make_patch(edits: list[Edit], paths_before: Collection[str], diff_of: Callab
     tree = _Tree(paths_before)
     wanted, output = _split(edits, tree)
     for _ in range(MAX_ROUNDS):
-        kept = _within_limit(wanted)
+        kept = _within_limit(wanted, MAX_PATCH_BYTES)
         diff = diff_of(kept)
         named = set(_named_in(diff, output, tree)) if output else set()
         if not named:
             break
         wanted += named
         output = [edit for edit in output if edit not in named]
-    missing = set(edits) - set(kept)
-    left_out = sorted({tree.new_folder(edit.path) or edit.path for edit in missing})
-    return Patch(diff, tuple(map(printable, left_out[:100])), may_lack_source=len(kept) < len(wanted))
+
+    def left_out(held: list[Edit]) -> tuple[str, ...]:
+        places = {tree.new_folder(edit.path) or edit.path for edit in set(edits) - set(held)}
+        return tuple(map(printable, sorted(places)[:100]))
+
+    may_lack_source = len(kept) < len(wanted)
+    room = MAX_PATCH_BYTES - sum(edit.size for edit in kept)
+    spare = _within_limit((edit for edit in output if not tree.is_compiled(edit)), room)[:MAX_OUTPUT_FILES]
+    with_output = Patch(diff_of(kept + spare), left_out(kept + spare), may_lack_source) if spare else None
+    return Patch(diff, left_out(kept), may_lack_source, with_output)

@@ -8,10 +8,12 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import litellm
+import msgspec
 from minisweagent.models.litellm_model import LitellmModel
 from minisweagent.models.litellm_textbased_model import LitellmTextbasedModel
 from tenacity import (
@@ -34,12 +36,15 @@ logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
 
 SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 FIRST_WAIT = 1.0
+LEAST_REPLY_TOKENS = 1024
 _OVERFLOW = re.compile(
     r"context (length|window|size|limit)|max(imum)?[ _](model|allowed|sequence)[ _]len|too many tokens"
     r"|(prompt|input) is too long|maximum number of tokens|max_(completion_)?tokens.{0,40} too large",
     re.I,
 )
 _NO_CREDIT = re.compile(r"insufficient_quota|exceeded your current quota|credit balance is too low", re.I)
+# Google words its limits for one minute as OpenAI words an empty account.
+_RATE_LIMIT = re.compile(r"RESOURCE_EXHAUSTED|retry in \d")
 _WORTH_RETRYING = (408, 409, 425, 429)
 
 
@@ -68,9 +73,20 @@ def model_name(policy: Policy) -> str:
     return f"hosted_vllm/{policy.model or 'script'}" if policy.endpoint or policy.script else policy.model
 
 
+def _read_script(policy: Policy) -> dict[str, list[list[str]]]:
+    path = Path(str(policy.script))
+    if not path.is_file():
+        raise UserError(f"Policy {policy.name}: its script {path} does not exist. Check the path.")
+    try:
+        return msgspec.convert(parse_json(path.read_bytes()), dict[str, list[list[str]]])
+    except (ValueError, msgspec.ValidationError) as error:
+        form = '{"TASK": [["first reply", "second reply"]]}'
+        raise UserError(f"Policy {policy.name}: its script {path} is not of the form {form}: {error}") from None
+
+
 def check(policy: Policy) -> None:
-    if policy.script and not Path(policy.script).is_file():
-        raise UserError(f"Policy {policy.name}: its script {policy.script} does not exist. Check the path.")
+    if policy.script:
+        _read_script(policy)
     if policy.api_key_env and not os.environ.get(policy.api_key_env):
         raise UserError(f"Policy {policy.name} reads its key from {policy.api_key_env}, which is not set. Export it.")
     try:
@@ -102,12 +118,15 @@ class Caller:
         self.cost = 0.0
         self.seconds_lost = 0.0
         """Spent on calls that failed, and on the waits after them."""
+        self.withheld: list[bool] = []
+        """For each reply so far, whether the provider filtered it or sent it blank."""
+        self._max_tokens = policy.max_tokens
         self._policy, self._limits, self._stop = policy, limits, supervision.stop
         self._before_call = supervision.before_call
         self._key = os.environ.get(policy.api_key_env or "")
         self._script: list[str] | None = None
         if policy.script:
-            attempts = parse_json(Path(policy.script).read_bytes()).get(instance_id) or [[]]
+            attempts = _read_script(policy).get(instance_id) or [[]]
             self._script = list(attempts[sample % len(attempts)])
         self.in_text = policy.actions == "text" or policy.script is not None
 
@@ -125,14 +144,26 @@ class Caller:
             set_cache_control="default_end" if "claude" in name and not self._policy.endpoint else None,
         )
         query = model._query
-        model._query = lambda messages: self._with_retries(query, messages)
+        model._query = lambda messages: self._within_window(query, messages)
         model._calculate_cost = lambda response: {"cost": 0.0}
         model.abort_exceptions = [BaseException]
         return model
 
-    def _with_retries(self, query: Any, messages: list[dict[str, Any]]) -> Any:
+    def _within_window(self, query: Any, messages: list[dict[str, Any]]) -> Any:
+        """Servers count max_tokens against the window, so a large one would end a rollout whose context has room."""
         if self._policy.context_tokens and self._context >= self._policy.context_tokens:
             raise ContextFull("the context has reached context_tokens")
+        is_first_call = not self.withheld
+        while self._max_tokens:
+            try:
+                return self._with_retries(partial(query, max_tokens=self._max_tokens), messages)
+            except ContextFull:
+                if is_first_call or self._max_tokens // 2 < LEAST_REPLY_TOKENS:
+                    raise
+                self._max_tokens //= 2
+        return self._with_retries(query, messages)
+
+    def _with_retries(self, query: Any, messages: list[dict[str, Any]]) -> Any:
         retrying = Retrying(
             retry=retry_if_exception_type(ModelOutage) & retry_if_not_exception_type(RequestRefused),
             stop=lambda state: self._stop.is_set() or stop_after_attempt(self._limits.retries + 1)(state),
@@ -146,6 +177,7 @@ class Caller:
         self.completion_tokens += used_out
         self._context = used_in + used_out
         self.cost += prices.cost(self._policy, response)
+        self.withheld.append(_is_withheld(response.choices[0]))
         return response
 
     def _sleep(self, seconds: float) -> None:
@@ -171,11 +203,19 @@ class Caller:
             return ContextFull(cause)
         if status in (400, 413, 422) and _OVERFLOW.search(said):
             return ContextFull(cause)
-        if status in (401, 402, 403, 404) or _NO_CREDIT.search(said):
+        has_no_credit = _NO_CREDIT.search(said) and not _RATE_LIMIT.search(said)
+        if status in (401, 402, 403, 404) or has_no_credit:
             return PolicyRefused(f"policy {self._policy.name} was refused: {cause}")
         if 400 <= status < 500 and status not in _WORTH_RETRYING:
             return RequestRefused(cause)
         return ModelOutage(cause)
+
+
+def _is_withheld(choice: Any) -> bool:
+    """A reply that used up its tokens on hidden reasoning is blank too, but that is the policy's own doing."""
+    message = choice.message
+    is_blank = not ((message.content or "").strip() or message.tool_calls or message.get("reasoning_content"))
+    return bool(choice.finish_reason == "content_filter" or (is_blank and choice.finish_reason != "length"))
 
 
 def _usable(response: Any) -> Any:

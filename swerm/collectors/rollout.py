@@ -1,15 +1,17 @@
 """One live rollout: mini-swe-agent's loop over a sandbox of ours."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from minisweagent.agents.default import DefaultAgent
 from minisweagent.exceptions import FormatError, Submitted
 
+from swerm.collectors.edits import Patch
 from swerm.collectors.policy import SUBMIT, Caller, ContextFull, ModelOutage, PolicyRefused, RequestRefused, Supervision
 from swerm.collectors.workspace import Workspace
 from swerm.errors import Outage
+from swerm.files import parse_json
 from swerm.messages import conversation, dig, from_items
 from swerm.recipe import Collect, Policy
 from swerm.records import Task, Trajectory
@@ -28,6 +30,7 @@ TASK = "Solve this issue in the repository in the current directory.\n\n<issue>\
 OBSERVATION_CHARS = 10_000
 TRIAL_TASK = "The project does not start. Begin by listing its files."
 TRIAL_REPLIES = 3
+MALFORMED_REPLIES = 3
 MALFORMED = "RepeatedFormatError"
 OVERFLOWED = "ContextWindowExceeded"
 
@@ -66,12 +69,17 @@ class _Environment:
         return {}
 
 
+def _as_unicode(message: dict[str, Any]) -> Any:
+    """A reply can hold half of a surrogate pair, which no store can. Our JSON reader replaces those."""
+    return parse_json(json.dumps({key: value for key, value in message.items() if key != "extra"}))
+
+
 def _transcript(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """mini-swe-agent keeps a reply that it could not parse only inside its complaint about it."""
     for message in messages:
         if message["role"] == "user" and (choices := dig(message, "extra", "response", "choices")):
-            yield choices[0]["message"]
-        yield message
+            yield _as_unicode(choices[0]["message"])
+        yield _as_unicode(message)
 
 
 class _Agent(DefaultAgent):  # type: ignore[misc]
@@ -82,6 +90,7 @@ class _Agent(DefaultAgent):  # type: ignore[misc]
             system_template=_system_prompt(caller),
             instance_template=TASK,
             step_limit=limits.max_steps,
+            max_consecutive_format_errors=MALFORMED_REPLIES,
             cost_limit=0,  # A limit for each rollout would cut off only the dear policies, and bias the mix.
         )
         self._caller, self._seconds = caller, limits.max_seconds
@@ -129,7 +138,24 @@ def prove_policy(policy: Policy, limits: Collect, supervision: Supervision) -> N
     raise PolicyRefused(f"policy {policy.name} gave no command in {TRIAL_REPLIES} trial replies. {mend}")
 
 
-def roll_out(task: Task, policy: Policy, limits: Collect, caller: Caller, workspace: Workspace) -> Trajectory:
+def _chosen(patch: Patch | None, resolves: Callable[[str], bool]) -> Patch | None:
+    """Only the tests can tell for certain whether the fix needs files that look like output."""
+    if patch and patch.with_output and not resolves(patch.text) and resolves(patch.with_output.text):
+        return patch.with_output
+    return patch
+
+
+def _why_cut_short(status: str, caller: Caller, patch: Patch | None) -> str:
+    if status == MALFORMED and any(caller.withheld[-MALFORMED_REPLIES:]):
+        return "its provider filtered its last replies, or sent them blank"
+    if patch and patch.may_lack_source:
+        return "its patch is too large to hold all of its work"
+    return ""
+
+
+def roll_out(
+    task: Task, policy: Policy, limits: Collect, caller: Caller, workspace: Workspace, resolves: Callable[[str], bool]
+) -> Trajectory:
     """A limit ends a rollout as unfinished, with its patch so far. Raises Outage."""
     environment = _Environment(workspace, limits.command_seconds)
     agent = _Agent(caller, environment, limits)
@@ -139,12 +165,12 @@ def roll_out(task: Task, policy: Policy, limits: Collect, caller: Caller, worksp
         status = OVERFLOWED
     if not environment.commands:
         raise NeverActed(f"policy {policy.name} ended with {status} before its first command")
-    patch = workspace.patch()
+    patch = _chosen(workspace.patch(), resolves)
     return conversation(
         from_items(_transcript(agent.messages)),
         patch=patch and patch.text,
         left_out=patch and patch.left_out,
-        cut_short="its patch is too large to hold all of its work" if patch and patch.may_lack_source else "",
+        cut_short=_why_cut_short(status, caller, patch),
         instance_id=task.instance_id,
         repo=task.repo,
         policy=policy.name,

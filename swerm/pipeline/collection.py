@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from swerm.collectors.policy import Caller, ModelOutage, PolicyRefused, RequestRefused, Supervision
 from swerm.collectors.rollout import MALFORMED, NeverActed, prove_policy, roll_out
@@ -22,7 +23,7 @@ from swerm.parallel import let_ctrl_c_interrupt
 from swerm.pipeline.label import save_label
 from swerm.pipeline.plan import BUDGET_SPENT, Slot, Tally, TaskPlan
 from swerm.recipe import Policy, Recipe
-from swerm.records import Control, Incident, Trajectory
+from swerm.records import Control, Incident, Task, Trajectory
 
 ENGINE_ATTEMPTS = 2
 OUTAGES_BEFORE_STOP = 10
@@ -184,7 +185,7 @@ class Collection:
                 self.tally.rollouts += 1
                 self.tally.masked += trajectory.masked
                 self._outages[slot.policy.name] = 0
-            self._labelling.submit(self._guarded, self._label, task, trajectory.id, raw.patch, lease.pop_all())
+            self._labelling.submit(self._guarded, self._label, task, trajectory, raw.patch, lease.pop_all())
 
     def _attempt(self, plan: TaskPlan, slot: Slot, control: Control, digest: str, caller: Caller) -> Trajectory:
         """The install step gets the network if it had it under the controls, and the agent only if the recipe says."""
@@ -194,7 +195,11 @@ class Collection:
             workspace = Workspace.prepare(box, task, install_script(task, control.network) if control.install else b"")
             if network and not limits.network:
                 box.disconnect()
-            return roll_out(task, slot.policy, limits, caller, workspace)
+            return roll_out(task, slot.policy, limits, caller, workspace, partial(self._resolves, task))
+
+    def _resolves(self, task: Task, patch: str) -> bool:
+        """The verdict is stored, so labelling the same patch later costs nothing."""
+        return self._grader.grade(task, patch).state == "resolved"
 
     def _roll_out(
         self, plan: TaskPlan, slot: Slot, control: Control, digest: str, attempts: int = ENGINE_ATTEMPTS
@@ -219,11 +224,13 @@ class Collection:
                 self.tally.tokens += caller.prompt_tokens + caller.completion_tokens
         return self._roll_out(plan, slot, control, digest, attempts - 1)
 
-    def _label(self, task: _Open, trajectory_id: str, patch: str | None, lease: ExitStack) -> None:
+    def _label(self, task: _Open, trajectory: Trajectory, patch: str | None, lease: ExitStack) -> None:
         """Grades the patch as the agent left it, before any secret in it was masked."""
         with lease:
             outcome = "patch: the agent destroyed its repository"
             if patch is not None:
                 verdict = self._grader.grade(task.plan.task, patch)
-                outcome = save_label(self._grader, task.plan.task, trajectory_id, verdict)
+                outcome = save_label(self._grader, task.plan.task, trajectory.id, verdict)
+            if outcome == "unresolved" and trajectory.cut_short:
+                outcome = f"patch: it fails, but is no negative: {trajectory.cut_short}"
         self._end(task, self.tally.outcomes, outcome)

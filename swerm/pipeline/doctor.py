@@ -62,7 +62,7 @@ def _endpoint(policy: Policy) -> None:
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         reply = httpx2.get(f"{str(policy.endpoint).rstrip('/')}/models", headers=headers, timeout=10)
         served = [model["id"] for model in reply.raise_for_status().json()["data"]]
-    except (httpx2.HTTPError, ValueError, LookupError) as error:
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, LookupError, TypeError) as error:
         raise UserError(
             f"{policy.endpoint} does not list its models: {str(error).splitlines()[0]}. Check it and its key."
         ) from None

@@ -106,6 +106,81 @@ def test_an_outage_takes_neither_the_agents_time_nor_its_turn(example, provider,
     assert outcomes(tmp_path) == {("Submitted", True): 1}
 
 
+def reply_of(content, finish_reason):
+    message = {"role": "assistant", "content": content}
+    return 200, {"choices": [{"index": 0, "message": message, "finish_reason": finish_reason}]}
+
+
+@pytest.mark.parametrize(
+    ("content", "finish_reason", "resolved"),
+    [("", "stop", None), ("I will", "content_filter", None), ("", "length", False), ("Half: \ud83d", "stop", False)],
+    ids=["blank", "filtered", "all reasoning", "broken text"],
+)
+def test_replies_with_no_command_give_a_negative_only_if_they_are_the_policys_own(
+    example, provider, tmp_path, swerm, content, finish_reason, resolved
+):
+    provider.script = lambda model, task, step: reply_of(content, finish_reason) if step else "ls"
+    done = swerm("collect", local_recipe(tmp_path, example, provider, ["good"], TWO))
+    assert outcomes(tmp_path) == {("RepeatedFormatError", resolved): 2}
+    assert done.code == 0 and f"{2 if resolved is False else 0} unresolved" in done.out
+
+
+def test_the_room_for_a_reply_shrinks_before_a_rollout_overflows(example, provider, tmp_path, swerm):
+    def script(model, task, step):
+        room = 100 if "clamp" in task else 9000
+        return TOO_LONG if step and provider.requests[-1]["max_tokens"] > room else example_script(model, task, step)
+
+    provider.script = script
+    swerm("collect", local_recipe(tmp_path, example, provider, ["good"], TWO, {"max_tokens": 32000, "concurrency": 1}))
+    assert outcomes(tmp_path) == {("Submitted", True): 1, ("ContextWindowExceeded", True): 1}
+    assert {request["max_tokens"] for request in provider.requests} == {32000, 16000, 8000, 4000, 2000}
+
+
+def test_a_quota_for_one_minute_is_waited_out(example, provider, tmp_path, swerm):
+    troubles = [failure(429, "You exceeded your current quota, please check your plan. Please retry in 18.3s.")]
+    provider.script = lambda *asked: troubles.pop() if troubles else example_script(*asked)
+    assert swerm("collect", local_recipe(tmp_path, example, provider, ["good"], TWO)).code == 0
+    assert outcomes(tmp_path) == {("Submitted", True): 2}
+
+
+@pytest.mark.parametrize("script", ["{", '["ls"]', '{"t": ["ls"]}'])
+def test_a_script_of_the_wrong_form_is_refused(example, tmp_path, swerm, script):
+    (tmp_path / "agent.json").write_text(script)
+    sources = [{"name": "own", "tasks": example / "tasks.jsonl"}]
+    done = swerm("collect", write_recipe(tmp_path, sources=sources, policies=[{"name": "p", "script": "agent.json"}]))
+    assert done.code == 1 and "is not of the form" in done.err
+
+
+def test_doctor_names_an_endpoint_that_is_no_address(example, provider, toy, tmp_path, swerm):
+    provider.url = "http://127.0.0.1:port"
+    done = swerm("doctor", local_recipe(tmp_path, example, provider, ["served"], mix={"tokenizer": toy / "moe"}))
+    assert done.code == 1 and "FAILED  the endpoint of served" in done.out
+
+
+def test_files_that_look_like_output_go_into_the_patch_only_if_the_fix_needs_them(client, tmp_path, swerm):
+    output = "mkdir gen_terms; for n in $(seq 50); do echo 1 >gen_terms/$n; done; echo 1 >sign.log"
+    fixes = {
+        "plain": "a + b",
+        "wrong": "a * b",
+        "needs": 'a + b * len(__import__("glob").glob("gen_*\\/*")) \\/ 50 * int(open("sign.log").read())',
+    }
+    own = row(client, files={".gitignore": "gen_*\n*.log\n"})
+
+    def script(model, task, step):
+        return SUBMIT if step else f"{output}; sed -i 's/a - b/{fixes[model]}/' calc/__init__.py"
+
+    with serving(Provider(script)) as server:
+        sources = [{"name": "own", "tasks": write_jsonl(tmp_path / "tasks.jsonl", [own])}]
+        policies = [{"name": name, "model": name, "endpoint": f"{server.url}/v1"} for name in fixes]
+        swerm("collect", write_recipe(tmp_path, sources=sources, policies=policies, collect={"samples": 1}))
+    results = {
+        found.policy: (resolved, found.patch.count("diff --git"), found.left_out)
+        for found, resolved in stored(Store(tmp_path / "store"))
+    }
+    left_out = ("gen_terms/", "sign.log")
+    assert results == {"plain": (True, 1, left_out), "wrong": (False, 1, left_out), "needs": (True, 52, ())}
+
+
 def test_discarded_rollouts_are_made_again_even_if_they_come_out_the_same(example, provider, tmp_path, swerm):
     recipe, discard = local_recipe(tmp_path, example, provider, source=TWO), ["discard", "--store", tmp_path / "store"]
     swerm("collect", recipe)
