@@ -68,7 +68,8 @@ def split_rows(
         [stored.with_columns(is_stored=True), outside.drop("text").with_columns(is_stored=False)], how="diagonal"
     )
     rows = with_full_repos(rows.with_columns(task=task_key(pl.col("instance_id"))))
-    issues = find_issues(rows, chain([outside.select("digest", task="text")], texts))
+    statements = outside.select("digest", task="text", is_statement=True)
+    issues = find_issues(rows, chain([statements], texts))
     rows = rows.join(issues.of_row, "digest", "left")
 
     is_excluded = ~pl.col("is_stored") & ~pl.col("held_out")

@@ -33,6 +33,8 @@ MOST_WORDINGS = 16
 LEAST_LETTERS = 12
 """A shorter text or phrase, such as "Fix the bug", tells no task from another."""
 LEAST_CONTAINED_LETTERS = 40
+LEAST_REPEATED_LETTERS = 100
+"""A shorter text that many tasks hold is more likely an instruction than their one issue."""
 CONTAINED_SHARE = 0.9
 
 
@@ -49,7 +51,9 @@ def issue_in(task: str) -> tuple[str, bool]:
 
 def _phrases_of(issues: pl.Series) -> pl.Series:
     """Each text's phrases, of lower-case letters and digits only."""
-    text = issues.str.replace_many([": ", ". ", "? ", "! ", "<", ">"], ["\n"]).str.to_lowercase()
+    # A text that was pasted as JSON has its line ends escaped.
+    breaks = [": ", ". ", "? ", "! ", "<", ">", "\\n", "\\r", "\\t"]
+    text = issues.str.replace_many(breaks, ["\n"]).str.to_lowercase()
     return text.str.replace_all(r"[^\p{L}\p{N}\n]+", "").str.split("\n")
 
 
@@ -78,7 +82,8 @@ def _read(batches: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, pl.DataFrame, 
         seen_texts.update(new["text"])
         cut = pl.DataFrame(list(map(issue_in, new["task"])), {"body": pl.String, "is_cut": pl.Boolean}, orient="row")
         whole = pl.col("phrase").list.join("")
-        new = new.select("text", is_cut=cut["is_cut"], phrase=_phrases_of(cut["body"]))
+        is_cut = cut["is_cut"] | new.get_column("is_statement", default=False)
+        new = new.select("text", is_cut=is_cut, phrase=_phrases_of(cut["body"]))
         new = new.with_columns(issue=whole.hash(), letters=whole.str.len_bytes())
         new = new.filter(pl.col("letters") >= LEAST_LETTERS).with_columns(
             wording=pl.col("phrase").list.join(" ").hash()
@@ -120,12 +125,34 @@ def _contained(phrases: pl.DataFrame, outlines: pl.DataFrame) -> pl.DataFrame:
     return pairs.filter(is_same).select("issue", "other")
 
 
+def _repeated(phrases: pl.DataFrame, common: pl.DataFrame, outlines: pl.DataFrame) -> pl.DataFrame:
+    """Pairs, in both orders, of an issue with no template around it and each text that holds it.
+
+    Many attempts with ids and texts of their own make their issue's phrases `common`, as a template's are. But a
+    template's phrases are also in many repositories, or in no issue that is known to be free of one.
+    """
+    is_of_few_issues = pl.col("cut_owners").is_between(1, MOST_SHARERS) & (pl.col("repos") <= MOST_SHARERS)
+    phrases = phrases.filter(pl.col("letters") >= LEAST_LETTERS).join(
+        common.filter(~is_of_few_issues), "phrase", "anti"
+    )
+    candidates = outlines.filter("is_cut").join(phrases.join(common, "phrase", "semi"), "issue", "semi")
+    own = phrases.join(candidates, "issue", "semi").with_columns(size=pl.col("letters").sum().over("issue"))
+    pairs = own.filter(pl.col("size") >= LEAST_REPEATED_LETTERS).join(phrases.select("phrase", other="issue"), "phrase")
+    pairs = pairs.group_by("issue", "other", "size").agg(pl.col("letters").sum())
+    pairs = pairs.filter(pl.col("letters") >= CONTAINED_SHARE * pl.col("size"), pl.col("issue") != pl.col("other"))
+    return pl.concat([pairs.select("issue", "other"), pairs.select(issue="other", other="issue")])
+
+
 def find_issues(rows: pl.DataFrame, batches: Iterable[pl.DataFrame]) -> Issues:
-    """`rows` have `digest`, `repo` and the id as `task`. Batches, at least one, have `digest` and the `task` text."""
+    """`rows` have `digest`, `repo` and the id as `task`. Batches, at least one, have `digest` and the `task` text.
+
+    A batch of tasks' own statements, which have no scaffold's template, says so in the column `is_statement`.
+    """
     of_row, outlines, phrases = _read(batches)
     uses = rows.select("digest", "task", "repo").join(of_row, "digest")
     uses = uses.group_by("issue").agg(
         owner=pl.col("task").min(),
+        repo=pl.col("repo").max(),
         first_row=pl.col("digest").min(),
         tasks=pl.col("task").n_unique(),
         repos=pl.col("repo").filter(pl.col("repo") != "").n_unique(),
@@ -133,12 +160,18 @@ def find_issues(rows: pl.DataFrame, batches: Iterable[pl.DataFrame]) -> Issues:
     # One sentence for every task, such as "Solve the issue in ISSUE.md", is no issue.
     is_everywhere = (pl.col("repos") >= 3) & (2 * pl.col("tasks") > rows["task"].n_unique())
     uses = uses.filter((pl.col("repos") <= MOST_SHARERS) & ~is_everywhere)
-    owners = uses.select("issue", owner=pl.col("owner").rank("dense"))
+    owners = uses.select("issue", pl.col("owner", "repo").rank("dense")).join(outlines, "issue")
     phrases = phrases.group_by("issue", "phrase").agg(pl.col("letters").first(), pl.col("is_end").any())
     sharers = phrases.filter(pl.col("phrase").is_duplicated()).join(owners, "issue")
-    templates = sharers.group_by("phrase").agg(pl.col("owner").n_unique()).filter(pl.col("owner") > MOST_SHARERS)
-    phrases = phrases.join(templates, "phrase", "anti")
-    uses = uses.join(phrases, "issue", "semi")
+    common = sharers.group_by("phrase").agg(
+        owners=pl.col("owner").n_unique(),
+        cut_owners=pl.col("owner").filter("is_cut").n_unique(),
+        repos=pl.col("repo").n_unique(),
+    )
+    common = common.filter(pl.col("owners") > MOST_SHARERS)
+    repeated = _repeated(phrases.join(uses, "issue", "semi"), common, outlines)
+    phrases = phrases.join(common, "phrase", "anti")
+    uses = uses.join(pl.concat([phrases.select("issue"), repeated.select("issue")]), "issue", "semi")
     compared = uses.sort("first_row").group_by("owner").head(MOST_WORDINGS).select("issue")
     same = _contained(phrases.join(compared, "issue", "semi"), outlines)
-    return Issues(of_row.join(uses, "issue", "semi"), same)
+    return Issues(of_row.join(uses, "issue", "semi"), pl.concat([same, repeated]))

@@ -4,13 +4,17 @@ import polars as pl
 
 from swerm.records import upstream_repo
 
+# What is appended to a task's id to name one attempt at it: a number, the letters of a Harbor trial, or a word.
+_ATTEMPT = r"_\d+|__[a-z0-9]{7}|[._-](?:run|attempt|sample|trial|rollout|seed)[_-]?\d+"
+
 
 def task_key(instance_id: pl.Expr) -> pl.Expr:
     """Undoes what image names and exporters do to `owner__name-123`, such as `_1776_` for `__` or an appended `_0`."""
     key = instance_id.fill_null("").str.strip_chars().str.to_lowercase()
-    key = key.str.replace(r"^.*sweb\.eval\.\w+\.([^:]+)(?::.*)?$", "${1}").str.replace("_1776_", "__", literal=True)
+    key = key.str.replace(r"^.*sweb\.eval\.\w+\.([^:]+)(?::.*)?$", "${1}")
+    key = key.str.replace("_1776_", "__", literal=True).str.replace(r"^([a-z0-9-]+)_s_([\w.-]+-\d+)$", "${1}__${2}")
     key = key.str.replace(r"^([\w.-]+)/([\w.-]+)[#-](\d+)$", "${1}__${2}-${3}")
-    return key.str.replace(r"^(.+__.+-\d+)_\d+$", "${1}")
+    return key.str.replace(rf"^(.+__.+-\d+)(?:{_ATTEMPT})$", "${1}")
 
 
 def repo_key(name: str) -> str:

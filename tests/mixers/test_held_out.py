@@ -9,7 +9,7 @@ import pytest
 from benchmarks.common import write_jsonl
 from swerm.errors import UserError
 from swerm.manifest import load_manifest
-from swerm.mixers.held_out import EXCLUDED, IN_HELD_OUT_SPLIT, SAME_ISSUE
+from swerm.mixers.held_out import EXCLUDED, IN_HELD_OUT_SPLIT, SAME_ISSUE, NamedTask
 from swerm.mixers.issues import find_issues
 from swerm.mixers.mix import split_store
 from swerm.pipeline.held_out import check_split
@@ -119,8 +119,8 @@ def test_the_pool_carries_what_only_the_store_or_the_recipe_held_out(store, toy,
     assert set(rows.filter(split="test")["digest"]) == {found.digest for found, _ in twins}
 
 
-def barred(store, pairs, **mix):
-    rows, _, _ = split_store(fill(store, pairs), Recipe(mix=Mix(validation_repos=("owner/repo0",), **mix)), [])
+def barred(store, pairs, named=(), **mix):
+    rows, _, _ = split_store(fill(store, pairs), Recipe(mix=Mix(validation_repos=("owner/repo0",), **mix)), named)
     return set(rows.filter(pl.col("barred").is_not_null(), split="train")["instance_id"])
 
 
@@ -135,6 +135,30 @@ def test_a_template_of_only_two_tasks_does_not_match_them(store):
     held = attempts("held__lib-1", UNKNOWN.format("Sums overflow on big input"), held_out=True)
     other = attempts("own__lib2-1", UNKNOWN.format("Dates lose their time zone"))
     assert barred(store, pool() + held + other) == set()
+
+
+@pytest.mark.parametrize("hold", ["test source", "exclude", "test run"])
+def test_many_attempts_with_texts_and_ids_of_their_own_do_not_make_an_issue_a_template(store, hold):
+    text = issue("held")
+    texts = {f"task-{n}": f"You are in /runs/{n}/checkout.\n{text}\nGo on and mend it." for n in range(16)}
+    texts |= {"task-plain": text, "task-json": json.dumps({"problem": text})}
+    pairs = [pair for name, worded in texts.items() for pair in attempts(name, worded)]
+    named = [NamedTask("held__lib-1", "held/lib", text, hold == "test source")]
+    if hold == "test run":
+        pairs, named = pairs + attempts("held__lib-1", TEMPLATES[1].format(text), held_out=True), []
+    assert barred(store, background() + pairs, named) == set(texts)
+
+
+def test_a_statement_that_is_a_scaffolds_template_matches_nothing(store):
+    pairs = [(replace(found, task=UNKNOWN.format(issue(found.instance_id))), label) for found, label in pool(repos=16)]
+    assert barred(store, pairs, [NamedTask("held__lib-1", "held/lib", RULES, True)]) == set()
+
+
+def test_an_id_that_names_one_attempt_is_its_tasks(store):
+    same = {"held_s_lib-7", "held__lib-7__Xy3aB9k", "held__lib-7-run2", "held__lib-7_attempt_1"}
+    others = {"held__lib-70", "held__lib-7-2"}
+    pairs = [pair for name in same | others for pair in attempts(name, "see it", repo="elsewhere/mirror")]
+    assert barred(store, pool() + pairs + attempts("held__lib-7", "see it", held_out=True)) == same
 
 
 def test_one_sentence_for_every_task_is_no_issue(store):
