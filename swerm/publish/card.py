@@ -11,6 +11,7 @@ from jinja2 import Environment
 from swerm import prompt
 from swerm.errors import UserError
 from swerm.manifest import FILE, SPLITS, Manifest, load_manifest, without_local_paths
+from swerm.outputs import kinds
 from swerm.store import MARKER
 
 POOL = "pool"
@@ -30,8 +31,15 @@ def _describe(manifest: Manifest, location: str) -> str:
     return template.render(m=manifest, location=location, system=prompt.SYSTEM, user=prompt.USER)
 
 
+def _has_shards(folder: Path) -> bool:
+    is_recorded = (folder / kinds.SHARDS.record_name).exists()
+    return is_recorded or (any(folder.glob("*.parquet")) and kinds.SHARDS.recognise(folder) is not None)
+
+
 def configs_in(folder: Path) -> list[str]:
-    found = [*folder.glob(f"*/{FILE}"), *folder.glob(f"{POOL}/{MARKER}")]
+    """A folder of the user's can hold a `manifest.json` too: their own, or a copy of ours that they keep."""
+    found = [path for path in folder.glob(f"*/{FILE}") if _has_shards(path.parent)]
+    found += folder.glob(f"{POOL}/{MARKER}")
     return sorted(path.parent.name for path in found if not path.parent.name.startswith("."))
 
 

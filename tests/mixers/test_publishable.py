@@ -176,6 +176,17 @@ def test_build_spares_the_users_files_its_inputs_and_other_work(store, build, to
     assert "My own words." in (out / "README.md").read_text()
 
 
+def test_a_users_folder_with_a_manifest_is_no_config(store, build, tmp_path):
+    fill(store, pool())
+    out = tmp_path / "dataset"
+    assert build().code == 0
+    card = (out / "README.md").read_text()
+    kept = (out / "default/manifest.json").read_text()
+    write_files(out, {"site/manifest.json": '{"icons": []}', "kept/manifest.json": kept})
+    assert build().code == 0
+    assert (out / "README.md").read_text() == card
+
+
 @pytest.mark.parametrize("name", ["default", "pool"])
 @pytest.mark.parametrize("held", ["a store", "a user's files"])
 def test_build_refuses_a_folder_of_its_name_that_is_not_its_own(store, build, tmp_path, name, held):
