@@ -6,17 +6,31 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from swerm.masking.named import KEY_OWNERS, VARIANTS, is_named_secret
-from swerm.masking.values import Span, is_key, is_long_key, is_password, is_placeholder, is_written_password
+from swerm.masking.named import KEY_OWNERS, VARIANTS, is_key_near_name, is_named_secret
+from swerm.masking.values import (
+    CHANCE,
+    Span,
+    is_generated,
+    is_key,
+    is_long_key,
+    is_password,
+    is_placeholder,
+    is_strong_password,
+    is_written_password,
+)
 
-_PASSWORD = "passw(?:or)?d|passphrase|pass|pwd|pw"
-_CREDENTIAL = "secrets?|token|key|credentials?|auth|authorization|sessionid|session|sid|sig|signature|pat|salt"
+_PASSWORD = "passw(?:or)?d|passphrase|pass|pwd|pw|psk"
+_CREDENTIAL = "secret|token|key|credential|creds|auth|session|sid|sig|pat|salt"
 _TELLING = f"(?:{_PASSWORD}|{_CREDENTIAL})"
 
+_HINT = "(?:key|secret|token|password|credential|bearer|fernet)s?[^a-z]"
+_NO_HINT = re.compile(
+    r"(?i:pub|ssh-|socket|page|next|csrf|hash|sha-?\d|md5|digest|fingerprint|base64,|(?:\b|_)id\W*$)|Id\W*$"
+)
 _SENTENCE = re.compile(r"pass|\b(?:the|not|must|for|and|was|too|are|field|required)\b")
 
 # A value is judged by its first 200 characters, which keeps the time linear.
-_QUOTED = r"""(?P<quote>["'`])(?P=quote)?(?P<quoted>(?:(?!(?P=quote))\S){5,200}+)(?!\ +\w)"""
+_QUOTED = r"""(?P<quote>["'`])(?P=quote){0,15}+(?P<quoted>(?:(?!(?P=quote))\S){5,200}+)(?!\ +\w)"""
 _BARE = r"""(?P<bare>[^\s"'`\\,;<>=](?:[^\s"'`\\,;<>]|[;<>](?=\w)(?![\w ]{1,30}=)){4,199}+)"""
 _VALUE = f"(?:[bru]?{_QUOTED}|{_BARE})"
 _NAME = r"(?<![\w.-])(?=(?P<name>[\w.-]{2,80}+))"
@@ -30,6 +44,15 @@ def _is_header_secret(value: str) -> bool:
         if colon and password:
             return not is_placeholder(password)
     return is_key(value)
+
+
+def _is_hinted_at(found: re.Match[str], value: str) -> bool:
+    """Whether a telling word stands shortly before a generated value, on its line or on the one above."""
+    lines = found.string[max(0, found.start() - 40) : found.start()].split("\n")
+    is_alone = not re.search("[A-Za-z]", re.sub(r"<\w+>", "", lines[-1]))
+    before = " ".join(lines[-2:]) if is_alone else lines[-1]
+    words = re.sub(r"[\w+/]{32,}", "", before + " ")  # A line of base64 can spell a word by chance.
+    return bool(re.search(_HINT, words, re.IGNORECASE)) and not _NO_HINT.search(before) and is_generated(value)
 
 
 @dataclass(frozen=True)
@@ -69,20 +92,24 @@ def _by_value(judge: Callable[[str], bool]) -> Callable[[re.Match[str], str], bo
 
 
 # In a trigger, quotes can be escaped, and colour codes can stand between the parts.
-_GAP = r"""(?:[\\"'` \t\]]|\\t|(?:\x1b|\\u001b|\\x1b|\\033|\\e)\[[0-9;]*[mK])*"""
+_GAP = r"""(?:[\\"'` \t\]]|\\t|&quot;|(?:\x1b|\\u001b|\\x1b|\\033|\\e)\[[0-9;]*[mK])*"""
 _START = r"""[^\s"'\\,;][^\s,]{4}"""
-_WORDS = r"""(?:(?:[^\n\\]|\\+["'])* )?"""
+_LINE = r"(?:[^\n\\]|\\+[^n])*"
+_PUNCTUATION = r"""(?:[^\w\n\\;.{]|\\+["'])"""
+_WORDS = r"""(?:(?:[^\n\\]|\\+["'\n]|\\{3,}n)* )?"""
+# A command's words can go on after a backslash, on the next line.
+_ARGUMENTS = r"(?:(?:[^\n|;]|(?<=[\\ ])\n){0,150}?\ )"
 _SUFFIX = f"(?:[_-]?(?:{VARIANTS})|(?-i:_[A-Z]+))?_?[0-9]*"
 _STRONG = (
-    f"(?:{_PASSWORD}|secret|token|(?:{KEY_OWNERS})[_.-]?key|(?-i:_KEY|_PAT|_SALT)|credentials?|auth|authorization"
-    f"|sessionid){_SUFFIX}"
+    f"(?:{_PASSWORD}|secret|token|(?:{KEY_OWNERS})[_.-]?key|(?-i:_KEY|_PAT|_SALT)|credentials?|creds|auth"
+    f"|authorization|sessionid|phpsessid){_SUFFIX}"
 )
-_SIGN = r"""["'`\] \t]{0,40}(?P<sign>(?::\ ?\w{3,12}\ )?=(?!=)>?|:=?)[ \t]{0,40}"""
+_SIGN = r"""(?:\[\d*\])?["'`\] \t]{0,40}(?P<sign>(?::\ ?\w{3,12}\ |\?)?=(?!=)>?|:(?!:)=?)[ \t]{0,40}"""
 
 CONTEXTS = [
     # NAME=value, name: "value", env["NAME"] = "value" and their like.
     Context(
-        rf"{_STRONG}{_GAP}(?:: ?\w+ =|[:=]|:=|=>){_GAP}{_START}",
+        rf"{_STRONG}(?:\[\d*\])?{_GAP}(?:: ?\w+ =|[:=]|[:?]=|=>){_GAP}{_START}",
         rf"{_NAME}(?=[\w.-]*?(?i:{_TELLING}))(?P=name)(?={_SIGN}{_VALUE})",
         is_named_secret,
     ),
@@ -94,57 +121,68 @@ CONTEXTS = [
     ),
     # --password value, ENV NAME value, `aws configure set name value`, and lines of .netrc and redis.conf.
     Context(
-        r"""(?:[_-](?:password|token|key|secret)|login \S+(?:\s|\\+n)+password|requirepass) +\\*["']?[^\s\\]{6}""",
-        r"(?:(?<![\w-])--|\b(?:ENV|set|setenv|define)\ |\blogin\ \S{1,80}\s{1,12}(?=password\ )|\b(?=requirepass\ ))"
+        r"""(?:[_-](?:password|token|key|secret)|login \S+(?:[\s+-]|\\+n)+password|(?:require|-store|-key)pass)"""
+        r""" +\\*["']?[^\s\\]{6}""",
+        r"(?:(?<![\w-])--|\b(?:ENV|set|setenv|define)\ |\blogin\ \S{1,80}+[\s+-]{1,12}(?=password\ )"
+        r"|\b(?=requirepass\ )|\ -(?=(?:store|key)pass\ ))"
         rf"(?P<name>[\w.-]{{2,80}}+)(?P<sign>\ )\ {{0,12}}(?!-)(?={_VALUE})",
         is_named_secret,
         spans_lines=True,
     ),
-    # <password>value</password>, key="Name" value="value", and a name and its value on two lines of YAML.
+    # <password>value</password>, key="Name" value="value", and a name and its value on two lines of YAML or Terraform.
     Context(
-        r"""(?:password|secret|token|key)(?:>[^\s\\]{5}|(?:[\s\\"',+-]|\\[nr])+value[\\"']*[:=])""",
-        rf"""(?:(?<!:)<|\b(?:name|key|Name)["']{{0,2}}[:=]\ ?["']{{0,2}})(?P<name>[\w.-]{{2,80}}+)"""
-        rf"""(?P<sign>>|["',]{{0,3}}[\s+-]{{1,60}}["']{{0,2}}[vV]alue["']{{0,2}}[:=]\ ?)(?={_VALUE})""",
+        r"""(?:password|secret|token|key)(?:[\\"]*>[^\s\\]{5}"""
+        r"""|(?:[\s\\"',{+-]|\\[nr])+(?:value[\\"']*[:=]|default +=))""",
+        rf"""(?:(?<!:)<|\b(?:(?:name|key|Name)["']{{0,16}}[:=]\ ?|variable\ )["']{{0,16}})"""
+        r"(?P<name>[\w.-]{2,80}+)"
+        rf"""(?P<sign>"{{0,16}}>|["',]{{0,17}}[\s{{+-]{{1,60}}["']{{0,16}}"""
+        r"""(?:[vV]alue["']{0,16}[:=]|default\ +=)\ ?)"""
+        rf"(?={_VALUE})",
         is_named_secret,
         spans_lines=True,
     ),
     # A password in an address.
     Context(
-        r"""://[^\s/:@"]*:[^\s"]{3,}@""",
-        r"""://[^\s/:@"']{0,100}+:(?![0-9]{1,5}/)(?=(?P<bare>[^\s"'\\]{3,150})@[\w\[$\{])""",
+        r""":\\*/\\*/[^\s/:@"]*:[^\s"]{3,}@""",
+        r""":\\{0,2}/\\{0,2}/[^\s/:@"']{0,100}+:(?![0-9]{1,5}(?:/|\?\w+=))(?=(?P<bare>(?:(?!://)[^\s"'\\]){3,150})@[\w\[$\{])""",
         _by_value(is_password),
     ),
-    # A token in place of an address's user, and a key in its query.
+    # A token in place of an address's user, a key in its query, and a key after its user's name, as Kaggle has it.
     Context(
-        r"://\w{20,}[:@]|[?&](?:key|sig|signature|x-amz-signature|code)=[\w%+/-]{16}",
-        r"(?:://(?=\w{20,200}+(?:@|:x-oauth-basic@|:@))|[?&](?i:key|sig|signature|x-amz-signature|code)=)"
+        r"://\w{20,}[:@]|[?&](?:key|sig|signature|x-amz-signature|code|appid)=[\w%+/-]{16}"
+        rf"|username{_GAP}:{_GAP}[\w.-]+{_GAP},{_GAP}key{_GAP}:",
+        r"(?:://(?=\w{20,200}+(?:@|:x-oauth-basic@|:@))|[?&](?i:key|sig|signature|x-amz-signature|code|appid)="
+        r"""|"username"+:\ ?"+[\w.-]{1,80}"+,\ ?"+key"+:\ ?"+)"""
         r"(?=(?P<bare>[\w%+/=-]{20,200}))",
         _by_value(is_long_key),
     ),
     # The value of an Authorization header, and a session's cookie.
     Context(
-        rf"(?:bearer|basic|authorization{_GAP}[:=,]{_GAP}\w+) {_GAP}[\w+/.~-]{{12}}|(?:session|sid)=[\w%.:-]{{16}}",
-        r"""(?:\b(?i:bearer)\ +|(?i:authorization)["'\]\ ]{0,12}[:=,]["'\ ]{0,12}\w{3,12}\ +"""
+        rf"(?:bearer|basic|authorization{_GAP}[:=,]{_GAP}\w+) {_GAP}(?:\+{_GAP})?[\w+/.~-]{{12}}"
+        rf"|(?:session|sid)=[\w%.:-]{{16}}",
+        r"""(?:\b(?i:bearer)\ +(?:["']+\ ?\+\ ?["']+)?|(?i:authorization)["'\]\ ]{0,12}[:=,]["'\ ]{0,12}\w{3,12}\ +"""
         r"|\bBasic\ (?=[\w+/]{12,200}+=)"
         r"|\b(?i:j?session|sid|\w{1,20}_session)=)(?=(?P<bare>[\w+/.~%:=-]{12,200}))",
         _by_value(_is_header_secret),
     ),
     # The password options of common commands.
     Context(
-        r"(?:mysql\w*|mariadb|sshpass|login|redis-cli|mongo\w*|sqlcmd|curl) "
-        rf"{_WORDS}(?:-[pau]|--user)[ =]?{_GAP}\S{{5}}",
-        r"(?:\b(?:mysql\w{0,5}|mariadb)\ (?:[^\n|;]{0,150}?\ )?-p"
-        r"|\b(?:sshpass|(?:docker|podman|az|oc|registry)\ login|mongo\w{0,7}|sqlcmd)\ (?:[^\n|;]{0,150}?\ )??-[pP]\ ?"
-        r"|\bredis-cli\ (?:[^\n|;]{0,150}?\ )?-a\ "
-        r"""|\bcurl\ (?:[^\n|;]{0,150}?\ )?(?:-u|--user)[\ =]?["']{0,2}[^\s:"']{0,80}:)"""
+        r"(?:mysql\w*|mariadb|sshpass|login|redis-cli|mongo\w*|sqlcmd|curl|twine|ldap\w+) "
+        rf"{_WORDS}(?:-[pauw]|--user)[ =]?{_GAP}\S{{5}}",
+        rf"(?:\b(?:mysql\w{{0,5}}|mariadb)\ {_ARGUMENTS}?-p"
+        r"|\b(?:sshpass|(?:docker|podman|az|oc|registry)\ login|mongo\w{0,7}|sqlcmd|twine\ upload)"
+        rf"\ {_ARGUMENTS}??-[pP]\ ?"
+        rf"|\bredis-cli\ {_ARGUMENTS}?-a\ |\bldap(?:search|add|modify)\ {_ARGUMENTS}?-w\ "
+        rf"""|\bcurl\ {_ARGUMENTS}?(?:-u|--user)[\ =]?["']{{0,16}}[^\s:"']{{0,80}}:)"""
         rf"(?={_VALUE})",
         _by_value(is_password),
+        spans_lines=True,
     ),
     # A password in SQL or in the address of a database in Go, a key given to a login, and a value on a line of its own.
     Context(
-        r"""(?:password|identified by) \\*'|@tcp\(|wandb login |(?:key|token|secret) = \((?:\s|\\+n)+[+\\"']""",
+        r"""(?:password|identified by) \\*'|@tcp\(|wandb[ .]login|(?:key|token|secret) = \((?:\s|\\+n)+[+\\"']""",
         r"""(?:(?i:(?:with|encrypted|login)\ password|identified\ by)\ (?=')"""
-        r"|\w:(?=[^\s:]{6,80}@tcp\()|\bwandb\ login\ "
+        r"|\w:(?=[^\s:]{6,80}@tcp\()|\bwandb(?:\ login\ |\.login\(key=)"
         r"""|(?:API_KEY|SECRET_KEY|_TOKEN|_SECRET)\ =\ \([\s+]{1,40}(?=["']))"""
         rf"(?={_QUOTED}|(?P<bare>[^\s'\"]{{6,80}}?(?=@tcp\()|\w{{20,200}}))",
         _by_value(is_written_password),
@@ -153,15 +191,50 @@ CONTEXTS = [
     # A phrase of four words or more.
     Context(
         rf"(?:{_PASSWORD}){_GAP}[:=]{_GAP}[a-z]+ [a-z]+ [a-z]+ [a-z]",
-        r"""(?i:passw(?:or)?d|passphrase|_pass)["'\]\ ]{0,4}[:=]\ ?["']{1,2}"""
+        r"""(?i:passw(?:or)?d|passphrase|_pass)["'\]\ ]{0,4}[:=]\ ?["']{1,16}"""
         r"""(?P<quoted>[a-z]{3,12}(?:\ [a-z]{3,12}){3,9})["']""",
         _by_value(lambda value: is_password(value) and not _SENTENCE.search(value)),
     ),
-    # A user and a password as arguments, and a key that a sentence gives away.
+    # A user and a password as arguments, a password that is set by a call, and one that a sentence gives away.
     Context(
-        rf"""(?:auth ?= ?|auth|\.login)\([^\s,]+, ?\\*["']{_START}|(?:password|key|token|secret) is:? {_GAP}{_START}""",
-        rf"""(?:(?:\bauth\ ?=\ ?|Auth|\.login)\([^\s,]{{1,80}},\ ?(?=["'])"""
+        rf"""(?:auth ?= ?|auth|\.login|\.fill|getconnection|jwt\.\w+)\((?:[^\s,]+, ?)+\\*["']{_START}"""
+        rf"""|password(?:\(| \|\| | \?\? | or )\\*["']{_START}|password:?\*\*:? {_GAP}{_START}"""
+        rf"|(?:password|key|token|secret) is:? {_GAP}{_START}|password is generated for |to-securestring ",
+        r"(?:(?:(?:\bauth\ ?=\ ?|Auth|\.login|\bjwt\.(?:sign|verify|encode|decode))\([^\s,]{1,80},\ ?"
+        r"|getConnection\((?:[^\s,]{1,150},\ ?){2}"
+        r"""|\.fill\(\S{1,40}password\S{1,20},\ |ConvertTo-SecureString\ """
+        r"""|\b(?:set|with)Password\(|_PASSWORD\ (?:\|\||\?\?|or)\ )(?=["'])"""
+        r"|password\ is\ generated\ for\ \S{1,80}:\ |(?i:password):?\*\*:?\ "
         rf"|(?i:password|api\ key|access\ key|token|secret)\ is:?\ )(?={_VALUE})",
-        _by_value(lambda value: bool(re.search("[0-9]", value)) and len(value) >= 10 and is_key(value)),
+        _by_value(is_strong_password),
+    ),
+    # A password that is piped to a command, or that stands in a line of .pgpass or an address of Oracle's.
+    Context(
+        r"\| ?(?:sudo )?chpasswd|\| ?sudo -S |--password-stdin|--with-token|:5432:\S+:\S+:\S{6}|sqlplus \w+/",
+        r"""(?:\becho\ (?:-n\ )?["']{0,16}(?:\w{1,32}:)?"""
+        r"(?=[^\n|]{6,150}\|\ ?(?:(?:sudo\ )?chpasswd|sudo\ -S\ |[^\n|]{1,100}--(?:password-stdin|with-token)))"
+        r"|:5432:[\w*-]{1,63}:[\w*-]{1,63}:|\bsqlplus\ \w{1,32}/)"
+        r"""(?=(?P<bare>(?:(?!@\w+(?:[\s:/"']|$))[^\s"'|\\]){6,150}))""",
+        _by_value(is_password),
+    ),
+    # A long key soon after a telling name, in any syntax: a type, a wrapper, a default, a table or the next line.
+    Context(
+        rf"(?:{_STRONG}|(?:{KEY_OWNERS})[ _]keys?(?: \d)?)"
+        rf"(?:(?:{_PUNCTUATION}+\w+)?{_PUNCTUATION}*(?:\w+\()?\\*[\"'`]|(?:[ \t|:*>-]|\\t)+(?:(?:\n|\\+n)[ +-]+)?)"
+        r"[\w+/-]{20}",
+        r"(?<![\w.-])(?=(?P<name>[\w.-]{2,80}+(?:\ [Kk]ey(?:\ \d)?\b)?))"
+        rf"(?=[\w.-]*?\ ?(?i:{_TELLING}))(?P=name)"
+        r"""(?:(?:["']{0,16},\ ?|(?:[^\w\n,;.{]{1,8}\w{1,12}){0,2}?[^\w\n,;.{]{0,20}?)["'`]{1,16}+"""
+        r"|[ \t|:*]{1,40}|:(?:\ [>|]-?)?\ {0,16}\n[ +-]{1,40}+)"
+        r"""(?=(?P<bare>[\w+/=-]{20,200}+)(?![^\s"'`]))""",
+        is_key_near_name,
+        spans_lines=True,
+    ),
+    # A generated key with any words between it and a telling one. Unlike a hash, it has letters of both cases.
+    Context(
+        rf"{_HINT}{_LINE}(?:(?:\n|\\+n){_LINE})?(?-i:{CHANCE})",
+        r"(?<![\w/.~$%@])(?<![^\n][+-])(?=(?P<bare>[\w/][\w+/-]{19,63}+={0,2})(?![\w+/=(-]|\.\w))",
+        _is_hinted_at,
+        spans_lines=True,
     ),
 ]

@@ -50,6 +50,7 @@ _WEBHOOKS = [
     r"discord(?:app)?\.com/api/webhooks/",
     r"webhook\.office\.com/webhookb2/",
     r"api\.telegram\.org/bot",
+    r"(?:infura\.io/v3|alchemy\.com/v2)/",
 ]
 # Signed tokens of three parts: JSON Web Tokens, and those of Discord's bots.
 _SIGNED = [
@@ -78,14 +79,19 @@ _PREFIXED = re.compile(
 _WEBHOOK = re.compile(f"(?:{'|'.join(_WEBHOOKS)})([A-Za-z0-9/@:_-]{{24,}})")
 # The look behind keeps a search from starting again and again inside one long run of characters.
 _SIGNED_TOKEN = re.compile(f"(?<!{_URL_SAFE})(?:{'|'.join(_SIGNED)})")
-# A key can be cut off, numbered by `cat -n` or part of a diff: take each following line that holds a run of base64.
+_KEY_END = r"-----END [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+_MARGIN = r"""[\s\d"',+:|>#\\→-]{0,40}"""
+_FILE_NAME = r"(?:\n[+-]?[\w./-]{1,150}[:-])?"
+# A key can be cut off, numbered, found by grep or part of a diff: take each following line that holds a run of base64.
 _PRIVATE_KEY = re.compile(
     rf"(?:{_KEY_START}|Private-Lines: )"
     r"(?:[^\n]{0,8}\n[^\n]{0,16}(?:Proc-Type|DEK-Info|Version:|Comment:)[^\n]{0,100}){0,4}"
-    r"""(?:[\s\d"',+:|>#\\→-]{0,40}[A-Za-z0-9+/=]{40,}+)++"""
-    r"(?:[\s\S]{0,100}?-----END [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----)?"
+    rf"(?:\s?{_FILE_NAME}{_MARGIN}[A-Za-z0-9+/=]{{40,}}+)++"
+    rf"(?:[\s\S]{{0,250}}?{_KEY_END})?"
     rf"|{_ENCODED_KEY}[A-Za-z0-9+/=]+"
 )
+# Where output has lost its start, only the key's end is there. Its lines are read backwards, from the short last one.
+_LINES_BACKWARDS = re.compile(rf"{_MARGIN}[A-Za-z0-9+/=]{{0,39}}+(?:{_MARGIN}[A-Za-z0-9+/=]{{24,}}+)++")
 
 
 def _is_issued(token: re.Match[str]) -> bool:
@@ -103,6 +109,18 @@ def _is_of_a_trial_project(token: re.Match[str]) -> bool:
     return is_added_line and token[0].startswith(DJANGO_DEVELOPMENT_KEY)
 
 
+def _private_keys(text: str) -> Iterator[Span]:
+    whole = [key.span() for key in _PRIVATE_KEY.finditer(text)]
+    yield from whole
+    known_ends = {end for _, end in whole}
+    read_to = 0
+    for ending in re.finditer(_KEY_END, text):
+        lines = _LINES_BACKWARDS.match(text[read_to : ending.start()][::-1])
+        if lines and ending.end() not in known_ends:
+            yield ending.start() - len(lines[0].rstrip("+")), ending.end()
+        read_to = ending.end()
+
+
 def secrets_by_shape(text: str) -> Iterator[Span]:
     for token in _PREFIXED.finditer(text):
         if _is_issued(token) and not _is_of_a_trial_project(token):
@@ -113,5 +131,4 @@ def secrets_by_shape(text: str) -> Iterator[Span]:
     for token in _SIGNED_TOKEN.finditer(text):
         if token[0].startswith("eyJ") or is_random(token[0]):
             yield token.span()
-    for key in _PRIVATE_KEY.finditer(text):
-        yield key.span()
+    yield from _private_keys(text)

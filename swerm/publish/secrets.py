@@ -12,11 +12,11 @@ from swerm.masking import mask
 from swerm.names import PUBLIC_COLUMNS
 
 BATCH_ROWS = 16
-_TAG = re.compile(r"(</?rm:[a-z]+/?>)")
+_TAG = re.compile(r"(<rm:call>[\w.-]+ |</?rm:[a-z]+/?>)")
 
 
 def mask_prompt(text: str) -> str:
-    """Masks each text between the prompt's tags alone, as it was masked before it was rendered."""
+    """Masks each text between the prompt's tags and tools' names alone, as it was masked before it was rendered."""
     return text if mask(text) == text else "".join(map(mask, _TAG.split(text)))
 
 

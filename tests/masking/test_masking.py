@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swerm.masking import MASK, mask, may_hold_secret
+from swerm.publish.secrets import mask_prompt
 from swerm.records import Message, ToolCall, Trajectory
 from swerm.store import Store
 from tests.factories import trajectory
@@ -45,6 +46,22 @@ def test_secrets_are_masked_and_counted_wherever_they_stand():
         assert sealed.masked == 5 and not leaks(repr(sealed), secret), text
 
 
+def test_a_patch_that_adds_secrets_still_applies(tmp_path):
+    for number, (text, secret) in enumerate(SECRETS):
+        lines = [*text.split("\n"), "last"]
+        added = "".join(f"+{line}\n" for line in lines)
+        patch = mask(f"--- /dev/null\n+++ b/{number}\n@@ -0,0 +1,{len(lines)} @@\n{added}")
+        subprocess.run(["git", "apply", "--whitespace=nowarn"], input=patch.encode(), cwd=tmp_path, check=True)
+        written = (tmp_path / str(number)).read_text()
+        assert written.endswith("\nlast\n") and not leaks(written, secret), text
+
+
+def test_a_tools_name_does_not_make_a_prompt_hold_a_secret():
+    arguments = '{"at": "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0ea"}'
+    rendered = f"<rm:call>press_key {arguments}</rm:call>"
+    assert mask(arguments) == arguments and mask(rendered) != rendered == mask_prompt(rendered)
+
+
 @pytest.mark.parametrize("text", HONEST)
 def test_code_hashes_and_placeholders_stay(text):
     assert mask(text) == text
@@ -58,7 +75,10 @@ def test_masking_twice_changes_nothing(pieces):
 
 @pytest.mark.parametrize(
     "unit",
-    ["-eyJ", "eyJ.eyJ", "a", "password=a(", "sk-a", "://a:", "\\", "mysql ", "Aab.", "-----BEGIN PRIVATE KEY-----\n"],
+    [
+        *["-eyJ", "eyJ.eyJ", "a", "password=a(", "sk-a", "://a:", "\\", "mysql ", "Aab.", "key A1b", '"', "echo "],
+        *["-----BEGIN PRIVATE KEY-----\n", "-----END PRIVATE KEY-----\n", "ab\x1b[31m"],
+    ],
 )
 def test_time_is_linear_in_the_text(unit):
     def seconds(size):
