@@ -35,11 +35,14 @@ def _check_server() -> str | None:
 
     if url := get_current_settings().api.url:
         try:
-            httpx2.get(f"{url.rstrip('/')}/health", timeout=10)
-        except httpx2.HTTPError as error:
+            reply = httpx2.get(f"{url.rstrip('/')}/health", timeout=10)
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise UserError(
                 f"No Prefect server answers at {url} ({error}). Start it, or unset PREFECT_API_URL."
             ) from None
+        is_web_page = reply.is_success and "html" in reply.headers.get("Content-Type", "")
+        if is_web_page or reply.status_code == 404:
+            raise UserError(f"PREFECT_API_URL is {url}, which is not Prefect's API. That usually ends in /api.")
     return url
 
 

@@ -147,6 +147,13 @@ def test_a_schedule_fires_twice_and_does_only_the_new_task(prefect_server, examp
     assert len(provider.requests) == 20 and not (tmp_path / "model").exists()
 
 
+def test_an_address_that_is_not_prefects_api_is_named(prefect_server, tmp_path):
+    recipe = write_recipe(tmp_path, mix={"total": 10})
+    without_api = prefect_server | {"PREFECT_API_URL": prefect_server["PREFECT_API_URL"].removesuffix("/api")}
+    done = servers.run(SWERM, "schedule", recipe, "--cron", "0 2 * * *", "--work-pool", "p", env=without_api)
+    assert done.code == 1 and "usually ends in /api" in done.err
+
+
 @pytest.mark.parametrize(
     ("send", "number", "code"),
     [(os.killpg, signal.SIGINT, 130), (os.kill, signal.SIGKILL, -9)],
