@@ -29,7 +29,8 @@ def _data(recipe: Recipe) -> int:
         selection = stage("select tasks", tasks.select_tasks, recipe)
         if recipe.policies:
             stage("check the split", held_out.check_split, recipe, selection, imported=True)
-            failures += stage("collect", collect.collect, recipe, selection, _executor(recipe, collect.roll_out_here))
+            roll_out = _executor(recipe, collect.roll_out_here)
+            failures += stage("collect", collect.fill_slots, recipe, selection, roll_out)
         failures += stage("label", label.label, recipe, selection, _executor(recipe, label.label_here))
     figures = status.status(Store(recipe.store))
     show_table("verdicts", figures["by_policy"])

@@ -11,7 +11,7 @@ from swerm.errors import UserError, require_extra
 from swerm.labelers.grader import Grader
 from swerm.lease import Lease
 from swerm.pipeline.discard import retire_idle_rollouts
-from swerm.pipeline.label import report
+from swerm.pipeline.label import label, report
 from swerm.pipeline.plan import Tally, next_run, plan, rollouts_by_policy
 from swerm.pipeline.tasks import Selection
 from swerm.recipe import Recipe
@@ -82,7 +82,7 @@ def _claimed(recipe: Recipe, selection: Selection) -> dict[str, set[str]]:
     return tasks
 
 
-def collect(recipe: Recipe, selection: Selection, execute: Callable[..., Tally] = roll_out_here) -> int:
+def fill_slots(recipe: Recipe, selection: Selection, execute: Callable[..., Tally] = roll_out_here) -> int:
     """Returns the number of errors that another run could mend."""
     store = Store(recipe.store, create=True)
     with Lease(store, _claimed(recipe, selection)) as lease:
@@ -104,3 +104,13 @@ def collect(recipe: Recipe, selection: Selection, execute: Callable[..., Tally] 
     for reason, count in tally.not_run.most_common(20):
         warn(f"  {count:,} not run: {reason}")
     return report(outcomes)
+
+
+def collect(recipe: Recipe, selection: Selection) -> int:
+    """Fills the empty slots, and labels the rollouts that an earlier run stored but could not label."""
+    stored = index.labelled(Store(recipe.store, create=True), "instance_id")
+    never_judged = stored.filter(pl.col("slot") != "", pl.col("label_revision").is_null())
+    names = set(never_judged["instance_id"])
+    unfinished = [(source, task) for source, task in selection if task.instance_id in names]
+    failures = fill_slots(recipe, selection)
+    return failures + (label(recipe, unfinished) if unfinished else 0)

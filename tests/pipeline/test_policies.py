@@ -10,8 +10,9 @@ from benchmarks.common import write_jsonl
 from swerm.collectors import policy
 from swerm.collectors.policy import Caller, Supervision
 from swerm.collectors.sealing import seal
+from swerm.labelers.grader import Grader
 from swerm.recipe import Collect, Policy
-from swerm.records import Label, Message, Trajectory
+from swerm.records import Label, Message, Trajectory, Verdict
 from swerm.store import Store
 from tests.collectors.test_import import stored
 from tests.projects import row
@@ -179,6 +180,18 @@ def test_files_that_look_like_output_go_into_the_patch_only_if_the_fix_needs_the
     }
     left_out = ("gen_terms/", "sign.log")
     assert results == {"plain": (True, 1, left_out), "wrong": (False, 1, left_out), "needs": (True, 52, ())}
+
+
+def test_rollouts_that_were_stored_without_a_label_get_one_from_the_next_collection(
+    example, provider, tmp_path, swerm, monkeypatch
+):
+    recipe = local_recipe(tmp_path, example, provider, ["good"], TWO)
+    with monkeypatch.context() as outage:
+        outage.setattr(Grader, "grade", lambda *_: Verdict("error", "engine: it restarted"))
+        assert swerm("collect", recipe).code == 1
+    assert outcomes(tmp_path) == {("Submitted", None): 2}
+    assert swerm("collect", recipe).code == 0
+    assert outcomes(tmp_path) == {("Submitted", True): 2} and len(provider.requests) == 4
 
 
 def test_discarded_rollouts_are_made_again_even_if_they_come_out_the_same(example, provider, tmp_path, swerm):
