@@ -6,6 +6,15 @@ from swerm.collectors.formats.draft import NO_STEP
 from swerm.records import Trajectory
 
 NO_TASK = "it does not say what the task was"
+_NO_REQUEST = "The log does not record the request."
+
+
+def stand_in_for_request(name: str) -> str:
+    return f"Resolve {name}. {_NO_REQUEST}"
+
+
+def has_request(trajectory: Trajectory) -> bool:
+    return not trajectory.task.endswith(_NO_REQUEST)
 
 
 def with_request(trajectory: Trajectory) -> Trajectory:

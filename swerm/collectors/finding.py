@@ -211,7 +211,7 @@ class Finder:
                 self.updates_nearby |= only_companions
         for run in sorted(runs):
             others = [path for path in _files_of_run(run) if path not in self._seen]
-            if self.updates_nearby or any(map(is_companion, others)):
+            if self.updates_nearby or (run / layout.MODEL_CALLS).is_dir() or any(map(is_companion, others)):
                 self._seen.update(others)
                 self.files |= {path: File(str(path), path, path, nearby=True) for path in others}
 

@@ -49,8 +49,12 @@ class Found:
     other_names: tuple[str, ...]
     """The task ids that it would have had with less known of it."""
     empty_patch: bool
+    has_patch: bool
+    """Whether its patch is known and not empty."""
     predictions: str
-    """The predictions file that gave its patch, if one did."""
+    """The predictions file that has a patch for its task, if one does."""
+    predicted: bool
+    """Whether it took that patch."""
     trial: Path | None
     steps: int
     size: int

@@ -19,9 +19,9 @@ from swerm.collectors.reading import Reading
 from swerm.collectors.results import Results
 from swerm.collectors.revising import Naming, is_stored_as
 from swerm.collectors.sealing import amended
-from swerm.collectors.settling import settle
+from swerm.collectors.settling import settle, sharing_a_prediction
 from swerm.collectors.summary import Imported
-from swerm.collectors.superseding import Superseding
+from swerm.collectors.superseding import Superseding, calls_beside_rows
 from swerm.console import Progress
 from swerm.errors import UserError
 from swerm.files import Row
@@ -54,7 +54,8 @@ def _given_results(location: str) -> Results:
     if not found:
         reasons = [f" ({omission.reason})" for omission in reading.findings.ledger.omissions]
         raise UserError(f"{path} is no results file{''.join(reasons[:1])}. Give a harness's report.")
-    return replace(found[0], verdicts={name: verdict for one in found for name, verdict in one.verdicts.items()})
+    verdicts = {name: verdict for one in found for name, verdict in one.verdicts.items()}
+    return replace(found[0], verdicts=verdicts, saw_no_patch=frozenset().union(*(one.saw_no_patch for one in found)))
 
 
 def _hub_rows(name: re.Match[str]) -> Iterator[Row | UserError]:
@@ -113,7 +114,7 @@ class _Import:
                 self._ledger.omit(file, "it belongs to the store that is being imported into")
             return
         try:
-            rows = merge(Store(location), self._store, self._aside, self._options)
+            rows, masked = merge(Store(location), self._store, self._aside, self._options)
         except (UserError, OSError) as error:
             for file in files:
                 self._ledger.omit(file, str(error), fault=True)
@@ -121,6 +122,7 @@ class _Import:
         for file in files:
             self._ledger.note_imported(file)
         self._summary.count_merged(rows, self._store)
+        self._summary.masked += masked
 
     def _open_remote(self, location: str) -> tuple[File, Iterator[Row | UserError]] | None:
         """The rows of a Hub data set. A store, and a data set of swerm's with its pool, are merged at once."""
@@ -184,11 +186,23 @@ class _Import:
             return not attempt.nearby or (updates_nearby and attempt.row.id in holdings.rows)
 
         alive = [attempt for attempt in findings.found if attempt.row.id not in holdings.retired]
-        successors = Superseding(list(filter(is_ours, alive)), findings.rejected, holdings, self._store_names).find()
-        standing = [attempt for attempt in alive if attempt.row.id not in successors]
+        superseding = Superseding(list(filter(is_ours, alive)), findings.rejected, holdings, self._store_names)
+        set_aside, broken_off = set(), []
+        for calls, row in calls_beside_rows(alive):
+            if not row:
+                broken_off.append(calls.row.id)
+            elif row.nearby and row.row.id not in holdings.rows:
+                set_aside.add(row.row.id)  # The user asked for the calls alone.
+            else:
+                superseding.replace(calls.row.id, row.row.id)
+        successors = superseding.find()
+        set_aside.update(successors)
+        standing = [attempt for attempt in alive if attempt.row.id not in set_aside]
         joined = join(standing, findings.results, given, unread, ledger)
+        joined.verdicts |= {identity: None for identity in broken_off if joined.verdicts.get(identity) is False}
+        sharing = sharing_a_prediction(standing, ledger)
         standing = list(filter(is_ours, standing))
-        rows, verdicts = settle(standing, joined, successors, holdings, self._options, ledger)
+        rows, verdicts = settle(standing, joined, sharing, successors, holdings, self._options, ledger)
         for attempt in filter(is_ours, findings.found):
             (ledger.note_imported if attempt.row.id in rows else ledger.note_used)(attempt.file)
             self._summary.met_any = True

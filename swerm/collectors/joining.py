@@ -10,6 +10,7 @@ from typing import NamedTuple
 from swerm.collectors import layout
 from swerm.collectors.findings import Found
 from swerm.collectors.ledger import Ledger
+from swerm.collectors.reading import MADE_UP
 from swerm.collectors.results import Results
 
 _AMBIGUOUS = "it does not say which run it judges; import that run alone, with --results"
@@ -72,6 +73,24 @@ def _judged_attempts(results: Results, scope: Path, attempts: list[Found], given
     ]
 
 
+def _passed_over(results: Results, tasks: Attempts) -> dict[str, bool | None]:
+    """A list of successes fails the other tasks, but only those whose ids are of a kind that it lists."""
+    if not results.successes_only:
+        return {}
+    kinds = {bool(layout.TASK_ID.fullmatch(name)) for name in results.verdicts}
+    verdicts = {}
+    for name in tasks.keys() - results.verdicts.keys():
+        could_be_listed = bool(layout.TASK_ID.fullmatch(name)) in kinds and not name.startswith(MADE_UP)
+        verdicts[name] = results.others if could_be_listed else None
+    return verdicts
+
+
+def _saw_another_attempt(results: Results, name: str, attempts: list[Found]) -> bool:
+    """People run the tasks with no patch again, and leave the earlier report in the folder."""
+    saw_no_patch = not results.saw_no_patch.isdisjoint((name, ""))
+    return saw_no_patch and any(attempt.has_patch for attempt in attempts)
+
+
 class _Claims:
     """What the results files say of each trajectory."""
 
@@ -81,22 +100,23 @@ class _Claims:
         self._ledger = ledger
 
     def add(self, results: Results, scope: Path, tasks: Attempts, given: bool) -> None:
-        verdicts = _verdicts(results, tasks, beside=given or scope == results.path.parent)
-        for name in list(tasks) if results.successes_only else [name for name in verdicts if name in tasks]:
-            attempts = tasks[name]
+        named = _verdicts(results, tasks, beside=given or scope == results.path.parent)
+        for name, verdict in (_passed_over(results, tasks) | named).items():
+            attempts = tasks.get(name, [])
             if results.nearby:  # Nobody asked for this file, so it speaks for its own run only.
                 attempts = [attempt for attempt in attempts if results.path.is_relative_to(attempt.run)]
             if not attempts:
                 continue
-            judged = {attempt.row.id for attempt in _judged_attempts(results, scope, attempts, given)}
+            judged = _judged_attempts(results, scope, attempts, given)
             needy = {attempt.row.id for attempt in attempts if attempt.resolved is None or given}
-            if len(judged) == 1:
-                claim = _Claim(given, len(scope.parts), name in verdicts, verdicts.get(name, results.others))
-                self.of[judged.pop()].append(claim)
+            if len({attempt.row.id for attempt in judged}) == 1:
+                is_stale = verdict is False and _saw_another_attempt(results, name, judged)
+                claim = _Claim(given, len(scope.parts), name in named, None if is_stale else verdict)
+                self.of[judged[0].row.id].append(claim)
                 self._ledger.note_used(results.file)
             elif not needy:
                 self._ledger.note_used(results.file)
-            elif verdicts.get(name, results.others) is not None:
+            elif verdict is not None:
                 self.ambiguous |= needy
                 self._ledger.warn(f"{results.file}: {_AMBIGUOUS}", fault=not results.nearby)
                 self._ledger.note_unused(results.file, _AMBIGUOUS)
@@ -146,12 +166,22 @@ def join(
         claims.add(given, Path(given.path.anchor), _by_task(a for a in found if not a.nearby), given=True)
     for attempt in found:
         _decide(attempt, claims, joined, ledger)
+    _doubt_contradictions(found, joined, ledger)
     # A harness does not test an empty patch, and some write no report for one.
     judged_runs |= {attempt.run for attempt in found if joined.verdicts.get(attempt.row.id) is not None}
     for attempt in found:
         if attempt.empty_patch and attempt.run in judged_runs and attempt.row.id not in joined.in_doubt:
             joined.verdicts.setdefault(attempt.row.id, False)
     return joined
+
+
+def _doubt_contradictions(found: list[Found], joined: Joined, ledger: Ledger) -> None:
+    """Records with the same steps and patch are one row, which cannot have both of their verdicts."""
+    solved = {attempt.row.id for attempt in found if attempt.resolved}
+    for attempt in found:
+        if attempt.resolved is False and attempt.row.id in solved and attempt.row.id not in joined.given:
+            joined.verdicts[attempt.row.id] = None
+            ledger.warn(f"{attempt.file}: identical attempts at {attempt.row.instance_id} have opposite verdicts")
 
 
 def _decide(attempt: Found, claims: _Claims, joined: Joined, ledger: Ledger) -> None:

@@ -10,7 +10,10 @@ _SDK_EVENT = re.compile(r"event-(\d+)-.*\.json")
 _NUMBERED = re.compile(r"(\d+)\.json")
 _LLM_CALL = re.compile(r".*-(\d{10}\.\d+)\.json")
 _NUMBERED_TRIAL = re.compile(r"(.+)\.\d+-of-\d+\.")
-_FILLER = {"trajs", "traj", "trajectories", "logs", "agent", "events", "llm_completions", "data", "agent-logs"}
+_SAMPLE = r"(last_mini_run|traj(ectory)?|output|sample|seed|attempt|run|try|trial|rollout)?[-_]?\d*"
+_SAMPLE_OF_TASK = re.compile(rf"(?P<task>{TASK_ID.pattern})(\..+|_{_SAMPLE})")
+MODEL_CALLS = "llm_completions"
+_FILLER = {"trajs", "traj", "trajectories", "logs", "agent", "events", MODEL_CALLS, "data", "agent-logs"}
 
 
 def is_readable(name: str) -> bool:
@@ -31,10 +34,26 @@ def call_time(path: Path) -> float | None:
     return float(found[1]) if found and TASK_ID.fullmatch(path.parent.name) else None
 
 
+def traj_stem(path: Path) -> str:
+    """The name of a `.traj` file without its endings, or "" for a file of another kind."""
+    return path.name.rpartition(".traj")[0] if ".traj" in path.suffixes else ""
+
+
+def _task_of_traj(stem: str, folder: str) -> str:
+    """Scaffolds name the file after a task of any shape. People add the number of a sample, or leave only that."""
+    if stem == folder or TASK_ID.fullmatch(stem):
+        return stem
+    if re.fullmatch(_SAMPLE, stem) and TASK_ID.fullmatch(folder):
+        return folder
+    sample = _SAMPLE_OF_TASK.fullmatch(stem)
+    return sample["task"] if sample else stem
+
+
 def task_id(path: Path) -> str:
     """From the file's name, or else its folder's. Folders further up are models' and runs' names."""
-    if ".traj" in path.suffixes:
-        return path.name.rpartition(".traj")[0]
+    stem = traj_stem(path)
+    if stem:
+        return _task_of_traj(stem, path.parts[-2])
     in_name = None if _LLM_CALL.fullmatch(path.name) else TASK_ID.match(path.name)
     found = in_name or TASK_ID.fullmatch(path.parent.name)
     if found:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import chain
@@ -10,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from swerm.collectors import formats, layout, trials
-from swerm.collectors.checking import flaw, plain_policy, with_request
+from swerm.collectors.checking import flaw, plain_policy, stand_in_for_request, with_request
 from swerm.collectors.companions import Predictions, head, holds_predictions, items_of
 from swerm.collectors.finding import File, Unit
 from swerm.collectors.findings import Findings, Found, Rejected, outline
 from swerm.collectors.formats import OBJECTS, SEQUENCES, Reader, reader_for
-from swerm.collectors.formats.draft import Draft, NoTrajectory, UnknownFormat
+from swerm.collectors.formats.draft import SUB_AGENT, Draft, NoTrajectory, UnknownFormat
 from swerm.collectors.formats.endings import why_cut_short
 from swerm.collectors.ledger import Omission
 from swerm.collectors.results import read_results
@@ -132,6 +133,8 @@ class Reading:
         is_last_request = trial and trials.is_last_request(file.path)
         trial_folder = _trial_folder(file, trial, converted)
         run = layout.run_folder(trial_folder or file.path, names[0])
+        if trial and trial.resolved is False and not trial.failure and file.content.name == trials.CONVERTED:
+            draft = _with_ending_of_own_logs(draft, file.content)
         draft = _completed(draft, trial, names[0], run)
         reason = flaw(draft.trajectory)
         is_piece = draft.fragment and not is_last_request
@@ -181,7 +184,9 @@ class Reading:
             session=draft.session,
             other_names=names[1:],
             empty_patch=trajectory.patch is not None and not trajectory.patch.strip(),
-            predictions="" if patch is None else predictions[0].file,
+            has_patch=bool((trajectory.patch or "").strip()),
+            predictions=predictions[0].file if predictions else "",
+            predicted=patch is not None,
             trial=trial,
             steps=len(trajectory.messages),
             size=_size(trajectory),
@@ -197,6 +202,26 @@ def _whole(events: list[Any]) -> list[Any]:
     return events
 
 
+def _exit_status_in(log: Path) -> str:
+    """A log that cannot be read is reported when its turn comes."""
+    with suppress(UserError, NoTrajectory, UnknownFormat, *_MALFORMED):
+        items = _whole(list(items_of(log)))
+        for item in items[:_OPENING_ITEMS]:
+            if read := reader_for(item, OBJECTS):
+                return read(item, log).trajectory.exit_status
+            if read := reader_for(item, SEQUENCES):
+                draft = read(items, log)
+                return "" if draft.fragment == SUB_AGENT else draft.trajectory.exit_status
+    return ""
+
+
+def _with_ending_of_own_logs(draft: Draft, converted: Path) -> Draft:
+    """Harbor records no failure where a scaffold gave up on its provider and exited, and the conversion drops it."""
+    statuses = map(_exit_status_in, trials.own_logs(converted))
+    status = next(filter(why_cut_short, statuses), draft.trajectory.exit_status)
+    return replace(draft, trajectory=replace(draft.trajectory, exit_status=status))
+
+
 def _of_unknown_format(file: File) -> Omission:
     """It is a fault if the user named the file, or if it looks like the work of an agent."""
     expected = file.named or ".traj" in file.path.suffixes or _AGENT_TURN.search(head(file.content, 1 << 16))
@@ -208,7 +233,8 @@ def _names(trajectory: Trajectory, trial: trials.Trial | None, path: Path) -> tu
     if not trial and trajectory.instance_id.strip():
         return (trajectory.instance_id.strip(),)
     texts = dict.fromkeys([with_request(trajectory).task, trajectory.task])
-    names = [trial.task if trial else "", layout.task_id(path), *(MADE_UP + fingerprint(text)[:12] for text in texts)]
+    made_up = [MADE_UP + fingerprint(text)[:12] for text in texts]
+    names = [trial.task if trial else "", layout.task_id(path), layout.traj_stem(path), *made_up]
     return tuple(dict.fromkeys(filter(None, names)))
 
 
@@ -219,7 +245,7 @@ def _completed(draft: Draft, trial: trials.Trial | None, name: str, run: Path) -
         trajectory = draft.trajectory
     task = trajectory.task
     if not task and draft.omits_request and not name.startswith(MADE_UP):
-        task = f"Resolve {name}. The log does not record the request."
+        task = stand_in_for_request(name)
     run_name = os.fsencode(run.name).decode(errors="replace")
     trajectory = replace(
         trajectory,

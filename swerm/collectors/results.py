@@ -32,6 +32,8 @@ class Results:
     """Their verdict: failure, unless the file lists the submitted tasks."""
     nearby: bool = False
     """Whether it was found outside the given paths."""
+    saw_no_patch: frozenset[str] = frozenset()
+    """The tasks that failed for want of a patch."""
 
 
 def _ids(document: Mapping[str, Any], *keys: str) -> list[str]:
@@ -59,7 +61,14 @@ def _run_report(document: Mapping[str, Any], file: str, path: Path) -> Results:
     verdicts |= dict.fromkeys(unresolved + _ids(document, "empty_patch_ids"), False)
     verdicts |= dict.fromkeys(_ids(document, *_BROKE))
     verdicts |= dict.fromkeys(resolved, True)
-    return Results(file, path, verdicts, successes_only, others=None if submitted else False)
+    saw_no_patch = frozenset(_ids(document, "empty_patch_ids", "no_generation"))
+    return Results(file, path, verdicts, successes_only, None if submitted else False, saw_no_patch=saw_no_patch)
+
+
+def _task_reports(reports: Mapping[str, Mapping[str, Any]], file: str, path: Path) -> Results:
+    verdicts = {name.lower(): _task_verdict(report) for name, report in reports.items()}
+    saw_no_patch = frozenset(name.lower() for name, report in reports.items() if report.get("patch_exists") is False)
+    return Results(file, path, verdicts, saw_no_patch=saw_no_patch)
 
 
 def _trial_verdicts(rows: list[Any], path: Path) -> dict[str, bool | None]:
@@ -82,9 +91,9 @@ def read_results(document: Any, file: str, path: Path) -> Results | None:
         return Results(file, path, verdicts) if verdicts else None
     is_task_report = document.keys() & {"tests_status", "patch_exists", "instance_id"}
     if is_task_report and label(document.get("resolved")) is not None:
-        return Results(file, path, {str(document.get("instance_id") or "").lower(): _task_verdict(document)})
+        return _task_reports({str(document.get("instance_id") or ""): document}, file, path)
     if all(isinstance(report, Mapping) and "resolved" in report for report in document.values()):
-        return Results(file, path, {name.lower(): _task_verdict(report) for name, report in document.items()})
+        return _task_reports(document, file, path)
     return None
 
 

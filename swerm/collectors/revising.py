@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from swerm.collectors import formats
-from swerm.collectors.checking import plain_policy
+from swerm.collectors.checking import has_request, plain_policy
 from swerm.collectors.findings import Found, Outline, outline
 from swerm.collectors.formats.endings import NO_END
 from swerm.collectors.holdings import Holdings
@@ -81,7 +81,7 @@ def _revised(revision: Revision, stored: Trajectory, records: Mapping[str, Traje
     readings = [records[found.row.digest] for found in revision.readings]
     fullest = max([*readings, stored], key=_fullness)
     # A patch that came from predictions stays when the trajectory is imported again without them.
-    patches = [records[found.row.digest].patch for found in revision.readings if found.predictions]
+    patches = [records[found.row.digest].patch for found in revision.readings if found.predicted]
     patches += [record.patch for record in (fullest, stored) if (record.patch or "").strip()]
     patches += [record.patch for record in (*readings, stored) if record.patch is not None]
     patch = patches[0] if patches else None
@@ -90,7 +90,9 @@ def _revised(revision: Revision, stored: Trajectory, records: Mapping[str, Traje
     if patch and patch != fullest.patch:  # It may be from a row that older rules masked.
         patch = mask(patch)
     run = fullest.run if stored.reader < formats.VERSION else stored.run
-    return amended(fullest, patch=patch, run=run, **vars(revision.naming))
+    # A stream knows best how the attempt ended, but only the session that printed it has the request.
+    task = next((record.task for record in (fullest, *readings, stored) if has_request(record)), fullest.task)
+    return amended(fullest, task=task, patch=patch, run=run, **vars(revision.naming))
 
 
 def revise(revisions: list[Revision], holdings: Holdings) -> dict[str, Outline]:

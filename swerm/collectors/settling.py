@@ -31,16 +31,17 @@ def _published_labels(ids: set[str], joined: Joined, holdings: Holdings) -> list
     return labels
 
 
-def _sharing_a_prediction(found: list[Found], ledger: Ledger) -> set[str]:
-    """One prediction cannot be the patch of several attempts."""
-    takers = defaultdict(set)
+def sharing_a_prediction(found: list[Found], ledger: Ledger) -> set[str]:
+    """The attempts that took a prediction which may be that of another attempt, even of one with its own patch."""
+    rivals = defaultdict(set)
     for attempt in found:
-        if attempt.predictions:
-            takers[attempt.predictions, attempt.row.instance_id].add(attempt.row.id)
-    shared = {key: ids for key, ids in takers.items() if len(ids) > 1}
-    for file, _ in shared:
-        ledger.warn(f"{file}: a task in it has several attempts, so none of them takes its patch")
-    return {identity for ids in shared.values() for identity in ids}
+        rivals[attempt.predictions, attempt.row.instance_id].add(attempt.row.id)
+    takers = set()
+    for attempt in found:
+        if attempt.predicted and len(rivals[attempt.predictions, attempt.row.instance_id]) > 1:
+            takers.add(attempt.row.id)
+            ledger.warn(f"{attempt.predictions}: a task in it has several attempts, so none of them takes its patch")
+    return takers
 
 
 def _inherited(row: Outline, predecessors: list[Outline], is_new: bool) -> Naming:
@@ -58,6 +59,7 @@ def _inherited(row: Outline, predecessors: list[Outline], is_new: bool) -> Namin
 def settle(
     found: list[Found],
     joined: Joined,
+    sharing: set[str],
     successors: dict[str, str | None],
     holdings: Holdings,
     options: Import,
@@ -74,7 +76,6 @@ def settle(
     labels = _published_labels(set(readings), joined, holdings)
     verdicts = {identity: holdings.verdict(identity) for identity in readings}
     verdicts |= {label.trajectory_id: label.resolved for label in labels}
-    sharing = _sharing_a_prediction(found, ledger)
     rows, revisions = {}, []
     for identity, own in readings.items():
         first = min(own, key=lambda attempt: attempt.nearby)

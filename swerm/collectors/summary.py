@@ -62,6 +62,6 @@ class Imported:
             stands = verdict is not None and may_stand(verdict, not row.cut_short)
             before = holdings.rows.get(identity) or replaced.get(identity)
             self._count(row, before, verdict if stands else None, verdict != holdings.verdict(identity))
-        self.masked = sum({new.row.id: new.masked for new in found if new.row.id not in holdings.rows}.values())
+        self.masked += sum({new.row.id: new.masked for new in found if new.row.id not in holdings.rows}.values())
         self.retired = sum(identity in holdings.rows for identity in successors)
         self.policies = holdings.policies_without([*rows, *successors]) | {row.policy for row in rows.values()}

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from swerm.collectors import formats, trials
-from swerm.collectors.checking import flaw, has_step, plain_policy, with_request
+from swerm.collectors import formats, layout, trials
+from swerm.collectors.checking import flaw, has_request, has_step, plain_policy, with_request
 from swerm.collectors.findings import Found, Outline, Rejected
 from swerm.collectors.formats.endings import NO_END, why_cut_short
 from swerm.collectors.holdings import Holdings
@@ -29,6 +29,7 @@ class _Work:
     lines: tuple[int, ...]
     turns: int
     patch: str
+    has_request: bool
 
     def within(self, other: "_Work") -> bool:
         return Counter(self.lines) <= Counter(other.lines)
@@ -41,7 +42,7 @@ def _work(trajectory: Trajectory) -> _Work:
     lines = [line for line in mask(actions_of(trajectory)).split("\n") if line and MASK not in line]
     turns = sum(message.role == "assistant" for message in trajectory.messages)
     patch = mask(trajectory.patch or "").strip()
-    return _Work(tuple(map(hash, lines)), turns, patch and str(hash(patch)))
+    return _Work(tuple(map(hash, lines)), turns, patch and str(hash(patch)), has_request(trajectory))
 
 
 def _is_outdated(row: Outline) -> bool:
@@ -58,6 +59,23 @@ def _cut_short(row: Outline) -> str:
 
 def _place(row: Outline) -> tuple[str, ...]:
     return row.run, row.instance_id, row.scaffold, plain_policy(row.policy)
+
+
+def calls_beside_rows(found: list[Found]) -> Iterator[tuple[Found, Found | None]]:
+    """OpenHands logs each call of the model beside `output.jsonl`. Yields each such log, with a row of its task.
+
+    A log has no row if its attempt was broken off, since the row is written at the end.
+    """
+    logs = [attempt for attempt in found if layout.MODEL_CALLS in attempt.path.parts[-3:-2]]
+    if not logs:
+        return
+    rows: dict[tuple[str, ...], dict[str, Found]] = defaultdict(dict)
+    for attempt in sorted(found, key=lambda attempt: attempt.row.id):
+        rows[attempt.path.parts[:-1]][attempt.row.instance_id] = attempt
+    for log in logs:
+        beside = rows.get(log.path.parts[:-3])
+        if beside:
+            yield log, beside.get(log.row.instance_id)
 
 
 class Superseding:
@@ -90,7 +108,7 @@ class Superseding:
             identity = self.successors[identity]
         return identity
 
-    def _replace(self, old: str, new: str | None) -> None:
+    def replace(self, old: str, new: str | None) -> None:
         if old not in self.successors and self._last(new) != old:
             self.successors[old] = new
 
@@ -115,13 +133,13 @@ class Superseding:
         for trial, logs in by_trial.items():
             best[trial] = max(logs, key=lambda log: (log.path.name == trials.CONVERTED, log.steps, log.row.id)).row.id
             for log in logs:
-                self._replace(log.row.id, best[trial])
+                self.replace(log.row.id, best[trial])
         unnamed = self._unnamed_and_outdated()
         for piece in self._rejected:
             rows = self._others_named(piece.names) + (unnamed if piece.session else [])
             for row in rows:
                 if row.id in piece.ids or (piece.session and id_of(piece.session, row.content) == row.id):
-                    self._replace(row.id, best.get(piece.trial) if piece.trial else None)
+                    self.replace(row.id, best.get(piece.trial) if piece.trial else None)
 
     def _pairs_of_one_origin(self) -> Iterator[tuple[Found, Outline]]:
         """A stored id is a hash of what the file said of its run and of `content`, so the former can be tested."""
@@ -151,11 +169,15 @@ class Superseding:
                 renamed = other.instance_id != attempt.row.instance_id
                 same_work = old.within(new) and old.turns == new.turns and (not old.patch or old.patch == new.patch)
                 if same_work or (renamed and old.begins(new)):
-                    self._replace(other.id, attempt.row.id)
+                    self.replace(other.id, attempt.row.id)
             elif old.within(new) and (not new.within(old) or old.patch in ("", new.patch)):
-                self._replace(other.id, attempt.row.id)
+                self.replace(other.id, attempt.row.id)
             elif new.within(old) and (not old.within(new) or not new.patch):
-                self._replace(attempt.row.id, other.id)
+                self.replace(attempt.row.id, other.id)
+            elif new.has_request != old.has_request:
+                # A stream words the steps in its own way, and the session that printed it is the fuller log.
+                stream, session = (other, attempt.row) if new.has_request else (attempt.row, other)
+                self.replace(stream.id, session.id)
 
     def _may_go_on(self, row: Outline) -> bool:
         """Where a format records no end, only a verdict shows that there was one."""
@@ -182,7 +204,7 @@ class Superseding:
                 work, later = works[row.id], works[following.id]
                 is_earlier = work.lines != later.lines or _cut_short(row) == NO_END
                 if self._may_go_on(row) and is_earlier and work.begins(later):
-                    self._replace(row.id, following.id)
+                    self.replace(row.id, following.id)
 
     def _same_file(self) -> None:
         """Scaffolds with one file a task start a broken-off attempt afresh in the same file."""
@@ -191,7 +213,7 @@ class Superseding:
             if attempt.path.name in (f"{name}.traj", f"{name}.traj.json") and attempt.row.id not in self.successors:
                 for row in self._others_named([name]):
                     if _place(row) == _place(attempt.row) and _cut_short(row) and not self._solved(row):
-                        self._replace(row.id, attempt.row.id)
+                        self.replace(row.id, attempt.row.id)
 
     def _solved(self, row: Outline) -> bool:
         return bool(self._holdings.verdict(row.id))
@@ -208,4 +230,4 @@ class Superseding:
             from_store = found.run in self._stores and found.scaffold == "chat" and not found.task
             is_rejected = found.instance_id in names and flaw(with_request(found))
             if from_store or is_rejected or not has_step(found):
-                self._replace(found.id, None)
+                self.replace(found.id, None)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from swerm.collectors import layout
 from swerm.collectors.formats.draft import Draft
 from swerm.files import Row, documents
 from swerm.messages import dig, label, text
@@ -64,6 +65,12 @@ def converted_form(log: Path) -> Path | None:
         if converted != log and converted.is_file() and dig(next(documents(converted), None), "steps"):
             return converted
     return None
+
+
+def own_logs(converted: Path) -> list[Path]:
+    """The scaffold's own logs beside and below a converted one, without those of single calls of the model."""
+    logs = (log for log in converted.parent.rglob("*") if layout.is_readable(log.name) and log != converted)
+    return sorted(log for log in logs if not log.parent.name.startswith("episode-"))
 
 
 def is_last_request(log: Path) -> bool:

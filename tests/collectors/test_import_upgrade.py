@@ -108,3 +108,11 @@ def test_the_released_manifest_gives_the_same_rows(upgraded, tmp_path, swerm):
     for split, pins in pinned.items():
         rows = pq.read_table(tmp_path / f"d/default/{split}-00000.parquet")
         assert len(rows) == len(pins) > 0 and rows.equals(pq.read_table(RELEASED / f"{split}-00000.parquet"))
+
+
+def test_a_merge_masks_what_the_release_missed(store):
+    def shows_key(store):
+        return any(KEY in message.content for found, _ in stored(store) for message in found.messages)
+
+    assert shows_key(Store(RELEASED / "store"))
+    assert imported(store, RELEASED / "store").masked and not shows_key(store)

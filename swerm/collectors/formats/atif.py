@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from swerm.collectors.formats.claude_code import NO_MODEL
 from swerm.collectors.formats.draft import Draft, NoTrajectory, session_draft
 from swerm.files import Row, parse_json
 from swerm.messages import call, conversation, decoded, dig, label, text
@@ -33,7 +34,7 @@ def _steps(row: Row, path: Path, used: list[Path]) -> Iterator[Row]:
     yield from steps_in(row.get("continued_trajectory_ref"))
 
 
-def _messages(steps: Iterator[Row]) -> Iterator[Message]:
+def _messages(steps: list[Row]) -> Iterator[Message]:
     for step in steps:
         if step["source"] == "agent":
             calls = [
@@ -46,12 +47,21 @@ def _messages(steps: Iterator[Row]) -> Iterator[Message]:
         yield from (Message("tool", text(result["content"])) for result in results if result.get("content") is not None)
 
 
+def _failure(steps: list[Row]) -> str:
+    """The format has no status, but Claude Code's errors are converted as steps."""
+    last = next((step for step in reversed(steps) if step["source"] == "agent"), {})
+    return (text(last.get("message"))[:200] or "error") if last.get("model_name") == NO_MODEL else ""
+
+
 def _read(row: Row, path: Path) -> Draft:
     used: list[Path] = []
+    steps = list(_steps(row, path, used))
+    models = [dig(row, "agent", "model_name"), *(step.get("model_name") for step in row["steps"])]
     trajectory = conversation(
-        _messages(_steps(row, path, used)),
+        _messages(steps),
         scaffold=dig(row, "agent", "name"),
-        policy=dig(row, "agent", "model_name") or next(filter(None, (s.get("model_name") for s in row["steps"])), None),
+        policy=next((model for model in models if model and model != NO_MODEL), None),
+        exit_status=_failure(steps),
         prompt_tokens=dig(row, "final_metrics", "total_prompt_tokens"),
         completion_tokens=dig(row, "final_metrics", "total_completion_tokens"),
         cost=dig(row, "final_metrics", "total_cost_usd"),

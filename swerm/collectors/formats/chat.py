@@ -5,11 +5,29 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from swerm.collectors.formats.draft import Draft, UnknownFormat
+from swerm.errors import UserError
 from swerm.files import Row
 from swerm.messages import conversation, decoded, from_items, label, text
 from swerm.records import Message, Trajectory
 
 _JUDGED = re.compile(r"=== INTERACTION LOG ===(.*)=== END INTERACTION ===", re.S)
+_TASK_COLUMNS = {"test_patch", "FAIL_TO_PASS", "PASS_TO_PASS", "base_commit", "problem_statement", "hints_text"}
+_ROLES = ("user", "assistant", "tool", "function", "system", "developer", "exit")
+
+
+def _check_roles(items: list[Row]) -> None:
+    """A message of another role would be dropped, and a step or its result with it."""
+    for number, item in enumerate(items, 1):
+        if item.get("content") and item.get("role", "user") not in _ROLES:
+            raise UserError(f"message {number} has the role {item['role']!r}; rename it to user, assistant or tool")
+
+
+def _patch(row: Row) -> object:
+    """In a row that was joined with its task, `patch` is the gold patch."""
+    if "model_patch" in row:
+        return row["model_patch"]
+    is_own = isinstance(row.get("patch"), str) and _TASK_COLUMNS.isdisjoint(row)
+    return row["patch"] if is_own else None
 
 
 def read_list(messages: list[Row], path: Path) -> Draft:
@@ -34,11 +52,13 @@ def read_row(row: Row, path: Path) -> Draft:
         return Draft(trajectory, label(row.get("resolved", answer and answer[1] == "YES")))
     if "litellm_call_id" in row:
         return _read_request(row, items)
+    _check_roles(items)
     trajectory = conversation(
         from_items(items),
         instance_id=row.get("instance_id"),
-        patch=row.get("model_patch"),
+        patch=_patch(row),
         policy=row.get("model") or row.get("model_name_or_path"),
         scaffold="chat",
+        exit_status=text(row.get("exit_status"))[:200],
     )
     return Draft(trajectory, label(row.get("resolved")), trajectory.policy)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from swerm.collectors.formats.draft import NO_STEP, Draft, NoTrajectory, session_draft
+from swerm.collectors.formats.draft import NO_STEP, SUB_AGENT, Draft, NoTrajectory, session_draft
 from swerm.errors import UserError
 from swerm.files import Row, documents
 from swerm.messages import conversation, dig, from_items, text
@@ -14,7 +14,8 @@ from swerm.messages import conversation, dig, from_items, text
 _OWN_NOTE = re.compile(r"\s*(<local-command-|Caveat: The messages below)")
 _COMMAND = re.compile(r"\s*<command-(name|message)>")
 _ARGUMENTS = re.compile(r"<command-args>\s*[^<\s]")
-_NO_MODEL = "<synthetic>"
+NO_MODEL = "<synthetic>"
+"""The program writes a provider's errors as replies of this model."""
 
 
 def _said(turn: Row) -> str:
@@ -64,7 +65,7 @@ def read(lines: list[Row], path: Path) -> Draft:
     turns = [turn for turn in _turns(lines) if not _is_housekeeping(turn)]
     own = [turn for turn in turns if not turn.get("isSidechain")]
     if not own:
-        raise NoTrajectory("it is the log of a sub-agent" if turns else "it has no messages")
+        raise NoTrajectory(SUB_AGENT if turns else "it has no messages")
     session = own[0].get("sessionId")
     sub_agents = _sub_agents(path, session)
     # A sub-agent that was asked nothing more than to warm the cache has a single exchange.
@@ -75,9 +76,8 @@ def read(lines: list[Row], path: Path) -> Draft:
     trajectory = conversation(
         from_items(turn["message"] for turn in once_each.values()),
         scaffold="claude-code",
-        policy=next((model for model in models if model and model != _NO_MODEL), None),
+        policy=next((model for model in models if model and model != NO_MODEL), None),
         exit_status=_failure(own[-1]),
     )
     draft = session_draft(trajectory, session, companions=tuple(sub_agents))
-    # The program writes a provider's errors as replies of no model.
-    return replace(draft, fragment=NO_STEP) if set(models) == {_NO_MODEL} else draft
+    return replace(draft, fragment=NO_STEP) if set(models) == {NO_MODEL} else draft

@@ -1,9 +1,10 @@
 """Codex: its session files, and the events of `codex exec --json`. They hold no patch and no verdict."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from swerm.collectors.formats.draft import Draft, session_draft
+from swerm.collectors.formats.draft import SUB_AGENT, Draft, session_draft
 from swerm.collectors.formats.endings import NO_END
 from swerm.files import Row
 from swerm.messages import call, conversation, dig, from_items, text, with_exit_code
@@ -16,6 +17,9 @@ _NOT_ARGUMENTS = {"id", "type", "item_type", "status", "result", "error"}
 def _session_failure(events: list[Row]) -> str:
     """An error counts unless the agent went on after it."""
     for event in reversed(events):
+        # A turn that failed is also marked complete.
+        if event.get("type") == "task_complete" and event.get("error"):
+            return text(dig(event, "error", "message") or "error")[:200]
         if event.get("type") in ("error", "turn_aborted"):
             return text(event.get("message") or event.get("reason") or event["type"])[:200]
         if event.get("type") in ("agent_message", "task_started"):
@@ -27,17 +31,22 @@ def read_session(lines: list[Row], path: Path) -> Draft:
     """All turns of a file make one trajectory, since a verdict beside it is for the state that they leave."""
     items = [line["payload"] for line in lines if line["type"] == "response_item"]
     events = [line["payload"] for line in lines if line["type"] == "event_msg"]
-    marks = [event["type"] for event in events if event.get("type") in ("task_started", "task_complete")]
+    marks = [event for event in events if event.get("type") in ("task_started", "task_complete")]
     failure = _session_failure(events)
+    # Some versions record no error, so that only the missing answer tells of one.
+    if not failure and marks and marks[-1].get("last_agent_message", "") is None:
+        failure = "its last turn ended with no answer"
+    last_mark = marks[-1]["type"] if marks else ""
     trajectory = conversation(
         from_items(item for item in items if not text(item.get("content")).startswith(_PREAMBLES)),
         scaffold="codex",
         policy=next((line["payload"].get("model") for line in lines if line["type"] == "turn_context"), None),
-        finished=marks[-1:] == ["task_complete"] and not failure,
+        finished=last_mark == "task_complete" and not failure,
         exit_status=failure,
-        cut_short=NO_END if marks[-1:] == ["task_started"] and not failure else None,
+        cut_short=NO_END if last_mark == "task_started" and not failure else None,
     )
-    return session_draft(trajectory, lines[0]["payload"].get("id"))
+    draft = session_draft(trajectory, lines[0]["payload"].get("id"))
+    return replace(draft, fragment=SUB_AGENT) if dig(lines[0], "payload", "source", "subagent") else draft
 
 
 def _item_messages(item: Row) -> Iterator[Message]:

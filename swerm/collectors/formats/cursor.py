@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from swerm.collectors.formats.draft import Draft, NoTrajectory
+from swerm.collectors.formats.draft import SUB_AGENT, Draft, NoTrajectory
 from swerm.files import Row
 from swerm.messages import conversation, from_items, text
 
 
 def read(lines: list[Row], path: Path) -> Draft:
     if path.parent.name == "subagents":
-        raise NoTrajectory("it is the log of a sub-agent")
+        raise NoTrajectory(SUB_AGENT)
     last = lines[-1]
     status = text(last.get("status")) if last.get("type") == "turn_ended" else ""
     trajectory = conversation(

@@ -6,6 +6,7 @@ from pathlib import Path
 from swerm.records import Trajectory
 
 NO_STEP = "it has no step of an agent"
+SUB_AGENT = "it is the log of a sub-agent"
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ BROKEN_OFF = "its provider, its sandbox or its user ended it"
 # Errors are without number, so the endings that are the agent's own doing are the ones listed.
 _OWN_ENDINGS = [
     # It finished or gave up.
-    r"^(submit(ted)?|agent|finish(ed)?|completed?|success|done)$",
+    r"^(submit(ted)?|agent|finish(ed)?|completed?|success|done|stop|end_turn)$",
     r"exit_(forfeit|command)\b",
     # It reached its limit on steps or cost.
-    r"^limitsexceeded|step.?limit|exit_cost|cost.?limit|budget.?exceeded",
+    r"^limitsexceeded|step.?limit|exit_cost|cost.?limit",
     r"max(imum)?.?(iteration|turn|step|budget|session.?turns)",
     # It reached its limit on time, or its own commands hung.
     r"^timeexceeded|agent.?timeout|traj_time_limit|exit_total_execution_time|exit_command_timeout",
@@ -21,8 +21,11 @@ _OWN_ENDINGS = [
     r"stuck|exit_format|format.?error|llm_parse_error",
 ]
 _OWN_ENDING = re.compile("|".join(_OWN_ENDINGS), re.I)
+# A gateway's budget and a whole run's are worded like the agent's own, but other attempts spent them.
+_SHARED_LIMIT = re.compile(r"budget.?(has been )?exceeded|exceeded.?budget|(total|global).?cost", re.I)
 
 
 def why_cut_short(exit_status: str) -> str:
     """Empty if the agent had its chance, or if the format records no status."""
-    return BROKEN_OFF if exit_status and not _OWN_ENDING.search(exit_status) else ""
+    is_own = _OWN_ENDING.search(exit_status) and not _SHARED_LIMIT.search(exit_status)
+    return BROKEN_OFF if exit_status and not is_own else ""

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from swerm.collectors.formats.draft import Draft, session_draft
+from swerm.collectors.formats.draft import SUB_AGENT, Draft, session_draft
 from swerm.files import Row
 from swerm.messages import call, conversation, dig, text
 from swerm.records import Message
@@ -62,7 +62,7 @@ def read_session(row: Row, path: Path) -> Draft:
         prompt_tokens=sum(dig(reply, "tokens", "input") or 0 for reply in replies),
         completion_tokens=sum(dig(reply, "tokens", "output") or 0 for reply in replies),
     )
-    fragment = "it is the log of a sub-agent" if row.get("kind") == "subagent" else ""
+    fragment = SUB_AGENT if row.get("kind") == "subagent" else ""
     return Draft(trajectory, attempt=str(row["sessionId"]), session=True, fragment=fragment)
 
 
