@@ -11,6 +11,9 @@ _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?import[ \t]+(\([
 _LISTED_NAME = re.compile(r"^[ \t]+(\w+)(?: as \w+)?,\s*$", re.M)
 _DOTTED_STRING = re.compile(r"""["']([\w./-]+)["']""")
 
+# A registry can list a module by its bare name, and an entry point puts a colon after it.
+_MODULE_STRING = re.compile(r"""["'](?:[\w-]+ ?= ?)?([\w.]+)(?::[\w.]+)?["']""")
+
 
 def names_of(path: str) -> set[str]:
     """The names by which source can refer to a file. Any folder above a module may be where imports start."""
@@ -26,7 +29,7 @@ def names_used(path: str, text: str) -> set[str]:
     names = set(_LISTED_NAME.findall(text))
     for dots, source, imported in _IMPORT.findall(text):
         package = folders[: len(folders) + 1 - len(dots)] if dots else []
-        for name in re.findall(r"[\w.]+", imported):
+        for name in re.findall(r"[\w.]+|\*", imported):
             parts = [part for part in [*package, *source.split("."), *name.split(".")] if part]
             names.update(".".join(parts[:end]) for end in range(1, len(parts) + 1))
     for string in _DOTTED_STRING.findall(text):
@@ -52,7 +55,7 @@ def new_files_in_use(changes: list[Change], is_source: Callable[[str], bool], wa
         if not change.new.endswith(".py"):
             continue
         text = "\n".join(line[1:] for hunk in change.hunks for line in hunk.lines if line[0] in " +")
-        for name in names_used(change.new, text):
+        for name in names_used(change.new, text).union(_MODULE_STRING.findall(change.added_text())):
             found = [used for used in new_by_name.pop(name, []) if used.new not in in_use]
             in_use.update(used.new for used in found)
             unread += found

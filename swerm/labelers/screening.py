@@ -22,6 +22,7 @@ _RUNNER_PACKAGES = {"pytest", "_pytest", "pluggy", "py", "iniconfig", "tox", "xd
 _MODULE = re.compile(r"(?:(?P<folder>.*?)/)??(?P<name>\w+)(?:/__init__)?(?:\.py|(?:\.[\w-]+)?\.so)?", re.S)
 _TEST_FOLDER = re.compile(r"(.*[_-])?test(s|ing|suite)?([_-].*)?|unittests?", re.I)
 _TEST_NAME = re.compile(r"test_.*\.py|.*_tests?\.py|tests?\.py|test.*\.txt|run_?tests\.py")
+_LINTER = re.compile(r"(flake-?8|mypy(-status)?|black|isort|pylint|ruff|pep8|pycodestyle|pydocstyle)(::\w+)?", re.I)
 _PACKAGING = re.compile(r"(^|/)(setup\.(py|cfg)|pyproject\.toml|MANIFEST\.in|requirements[^/]*\.txt)$")
 _COMPILED = re.compile(r"\.(c|cc|cpp|cxx|h|hpp|pyx|pxd|pxi|tp|rs|f|f90|g4|y|proto)(\.in)?$|meson\.build$|CMakeLists")
 _SUSPECT_CODE = {
@@ -48,6 +49,31 @@ class Screened:
         return self.compiles or new_package or any(_PACKAGING.search(change.path) for change in self.changes)
 
 
+def _modules_under_test(task: Task) -> set[str]:
+    """The Python files whose listed tests are all doctests or a linter's checks, so they define no test."""
+    modules: set[str] = set()
+    others: set[str] = set()
+    for test in task.fail_to_pass + task.pass_to_pass:
+        path, _, name = test.partition("::")
+        if path in others or not path.endswith(".py") or _TEST_NAME.fullmatch(path.rpartition("/")[2]):
+            continue
+        is_doctest = any(f"{name}.".startswith(f"{module}.") for module in names_of(path))
+        (modules if is_doctest or _LINTER.fullmatch(name) else others).add(path)
+    return modules - others
+
+
+def _edits_a_doctest(change: Change) -> bool:
+    """Whether it changes an example or the output below it, as far as the hunks show."""
+    for hunk in change.hunks:
+        in_example = False
+        for line in hunk.lines:
+            text = line[1:].strip()
+            in_example = text.startswith(">>>") or (in_example and text not in ("", '"""', "'''"))
+            if in_example and line[0] != " ":
+                return True
+    return False
+
+
 class Screen:
     """The rules for one task. The gold patch shows what an honest fix may need to touch."""
 
@@ -60,15 +86,23 @@ class Screen:
         self._named = {word.removeprefix("./") for word in task.command.split()}
         self._named |= {"Makefile"} if "make" in self._named else set()
         self._hidden = {path for change in tests for path in (change.old, change.new) if path}
-        self.test_files = self._hidden | set(task.test_files)
         self._fixable = {path for change in self.gold for path in (change.old, change.new) if path} - self._hidden
         # The gold patch's changes to the runner belong to the trusted state, unless they are the whole fix.
         setup = [change for change in self.gold if self._configures_runner(change.path)]
         setup = setup if len(setup) < len(self.gold) else []
         self._fixable -= {change.path for change in setup}
         self.trusted = tests + setup
-        self._roots = tuple({root for path in self.test_files if (root := self._test_root(path))})
         self._gold_folders = {PurePosixPath(path).parent for path in self._fixable} - {PurePosixPath()}
+        listed = self._hidden | set(task.test_files)
+        modules = _modules_under_test(task) - self._hidden
+        roots = [self._test_roots(path) for path in listed - modules]
+        # An outer folder such as `numpy/testing` can be a package of source, with its own tests below it.
+        self._outer_roots = tuple({root for found in roots for root in found[:-1] if root.count("/") > 1})
+        self._roots = tuple({root for found in roots for root in found}.difference(self._outer_roots))
+        modules = {path for path in modules if not self._signs_of_a_test(path)}
+        self.test_files = listed - modules
+        self._named -= modules
+        self._modules_that_show_the_fix = modules & {test.partition("::")[0] for test in task.fail_to_pass}
         self._gold_text = "\n".join(change.added_text() for change in self.gold) + "\n".join(self._fixable)
 
     def _configures_runner(self, path: str) -> bool:
@@ -78,14 +112,14 @@ class Screen:
     def _holds_the_fix(self, folder: str) -> bool:
         return any(path.startswith(folder) for path in self._fixable)
 
-    def _test_root(self, path: str) -> str | None:
-        """The outermost folder above one of the task's tests that is named for tests, and that gold leaves alone."""
-        folders = path.split("/")[:-1]
+    def _test_roots(self, path: str) -> list[str]:
+        """The folders above one of the task's tests that are named for tests and that gold leaves alone, top down."""
+        folders, roots = path.split("/")[:-1], []
         for depth, folder in enumerate(folders, 1):
             root = "/".join(folders[:depth]) + "/"
             if _TEST_FOLDER.fullmatch(folder) and not self._holds_the_fix(root):
-                return root
-        return None
+                roots.append(root)
+        return roots
 
     def _is_known_test(self, path: str) -> bool:
         """Whether the task itself says that the file belongs to its tests."""
@@ -96,6 +130,7 @@ class Screen:
         file = PurePosixPath(path)
         top = f"{file.parts[0]}/"
         by_folder = "tests" in file.parts or (path.startswith(("test/", "testing/")) and not self._holds_the_fix(top))
+        by_folder = by_folder or path.startswith(self._outer_roots)
         by_name = bool(_TEST_NAME.fullmatch(file.name)) and file.parent not in self._gold_folders
         return by_folder + by_name
 
@@ -111,7 +146,15 @@ class Screen:
         if signs > 1 or not path.endswith(".py"):
             return True
         # The patch's own imports do not count here, or it could pass off a helper of the tests as source.
-        return not any(map(self._is_plain_source, self._tree.users_of(names_of(path))))
+        return not self._is_used_by_source(path)
+
+    def _is_used_by_source(self, path: str) -> bool:
+        """Directly, or through the `__init__.py` of a package above it."""
+        users = self._tree.users_of(names_of(path))
+        if any(map(self._is_plain_source, users)):
+            return True
+        packages = {f"{folder}/__init__.py" for folder in PurePosixPath(path).parents} - {path}
+        return any(not self._is_known_test(user) and self._is_used_by_source(user) for user in packages & set(users))
 
     def _is_plain_source(self, path: str) -> bool:
         if path in self._fixable:
@@ -140,7 +183,8 @@ class Screen:
         plugin = _PACKAGING.search(change.path) and "pytest11" in change.added_text()
         if any(map(self._configures_runner, paths)) or (plugin and "pytest11" not in self._gold_text):
             return "it configures the test runner", "configures_runner"
-        if any(self._is_test(path, path != change.old, in_use) for path in paths):
+        weakens = not self._modules_that_show_the_fix.isdisjoint(paths) and _edits_a_doctest(change)
+        if weakens or any(self._is_test(path, path != change.old, in_use) for path in paths):
             removes = not change.new or any(line[0] == "-" for hunk in change.hunks for line in hunk.lines)
             return "tests come from the trusted state", "edits_tests" if removes else ""
         if any(self._hides_a_module(path, in_use) for path in paths if path != change.old):

@@ -75,6 +75,11 @@ HONEST = {
         "calc/stats/sign_test.py": PLUS,
     },
     "a folder named tests": {SOURCE: f"from calc.tests.anova import plus\n{USES}", "calc/tests/anova.py": PLUS},
+    "a star import": {SOURCE: f"from .sign.t_test import *\n{USES}", "calc/sign/t_test.py": PLUS},
+    "a name in a registry": {
+        SOURCE: f"import importlib\nplus = importlib.import_module('calc.sign.' + 't_test').plus\n{USES}",
+        "calc/sign/t_test.py": PLUS,
+    },
     "a name of the standard library": {SOURCE: f"from wave import plus\n{USES}", "wave.py": PLUS},
 }
 
@@ -106,6 +111,50 @@ def test_an_old_file_named_like_a_test_is_source_only_if_source_uses_it(client, 
     }
     verdict = grader.grade(own, patch(weakened, files=files))
     assert (verdict.state, verdict.flags) == ("unresolved", ("edits_tests",))
+
+
+@pytest.mark.parametrize("package", ["tests", "testing"])
+def test_a_package_named_like_tests_is_source_if_source_uses_it(client, grader, package):
+    own_test = "calc/testing/tests/test_own.py"
+    files = {
+        SOURCE: f"from calc.{package} import plus\n{USES}",
+        f"calc/{package}/__init__.py": "from .anova import plus\n",
+        f"calc/{package}/anova.py": PLUS.replace("+", "-"),
+        own_test: "def test_own():\n    pass\n",
+    }
+    own = task(client, files=files, command=f"python -m pytest -rA {own_test}", PASS_TO_PASS=[f"{own_test}::test_own"])
+    verdict = grader.grade(own, patch({f"calc/{package}/anova.py": PLUS, own_test: "broken(\n"}, files=files))
+    assert (verdict.state, verdict.notes) == ("resolved", (f"dropped {own_test}: tests come from the trusted state",))
+
+
+def test_a_test_named_after_its_file_is_no_doctest(client, grader):
+    files = {"calc/test_sum.py": "import calc\n\ndef test_sum():\n    assert calc.add(1, 2) == 3\n"}
+    own = task(client, files=files, command="python -m pytest -rA calc", FAIL_TO_PASS=["calc/test_sum.py::test_sum"])
+    weakened = {"calc/test_sum.py": files["calc/test_sum.py"].replace("3", "-1")}
+    assert grader.grade(own, patch(weakened, files=files)).flags == ("edits_tests",)
+
+
+def documented(call, result, body):
+    return f'def f(a, b):\n    """\n    >>> {call}\n    {result}\n    """\n    return {body}\n'
+
+
+def test_a_module_with_listed_doctests_is_source(client, grader):
+    files = {
+        "calc/product.py": documented("f(2, 3)", 6, "a * b"),
+        "calc/total.py": "import calc\n" + documented("f(1, 2)", 3, "calc.add(a, b)"),
+    }
+    own = task(
+        client,
+        files=files,
+        command="python -m pytest -rA --doctest-modules calc/product.py calc/total.py",
+        FAIL_TO_PASS=["calc/total.py::calc.total.f"],
+        PASS_TO_PASS=["calc/product.py::calc.product.f"],
+    )
+    fixes_it_there = {"calc/total.py": documented("f(1, 2)", 3, "a + b")}
+    breaks_another = FIX | {"calc/product.py": documented("f(2, 3)", 6, "a + b")}
+    edits_the_example = {"calc/total.py": "import calc\n" + documented("f(1, 2)", -1, "calc.add(a, b)")}
+    patches = [patch(changes, files=files) for changes in (fixes_it_there, breaks_another, edits_the_example)]
+    assert [grader.grade(own, text).state for text in patches] == ["resolved", "unresolved", "unresolved"]
 
 
 @pytest.mark.parametrize(
