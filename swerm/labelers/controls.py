@@ -29,13 +29,15 @@ def usual_mode(control: Control) -> Mode:
     return Mode(control.install, control.network, probe=len(control.from_log) < len(control.expected))
 
 
-def with_flaky(control: Control, task: Task, varying: Iterable[str]) -> Control:
-    """Adds tests that varied under the gold patch. A fail-to-pass test among them makes the task unusable."""
-    names = {*control.flaky, *varying}
-    needed = [name for name in task.fail_to_pass if name in names]
+def with_flaky(control: Control, task: Task, varying: Iterable[str], unsteady: set[str]) -> Control:
+    """Adds tests that varied under the gold patch, or that a flaky test kept from running.
+
+    The `unsteady` ones had their turn and did worse. A fail-to-pass test among those makes the task unusable.
+    """
+    needed = [name for name in task.fail_to_pass if name in unsteady]
     if needed:
         return replace(control, unusable=f"flaky: the gold patch only sometimes passes {some(needed)}")
-    return replace(control, flaky=tuple(sorted(names)))
+    return replace(control, flaky=tuple(sorted({*control.flaky, *varying})))
 
 
 def run_controls(bench: Bench, settings: Labelling, blank: Control) -> ControlRuns:
@@ -62,7 +64,7 @@ def _repeat_gold(gold: GoldRuns) -> None:
     wanted = gold.settings.gold_runs
     if gold.finished[0].unsteady:
         wanted = max(wanted, RUNS_TO_SEE_VARIATION)
-    while len(gold.trials) < wanted and set(gold.varying).isdisjoint(gold.bench.task.fail_to_pass):
+    while len(gold.trials) < wanted and not gold.unsteady:
         gold.run()
 
 
@@ -78,22 +80,23 @@ def _control_from(gold: GoldRuns, blank: Control) -> Control:
         waived={name: "absent under both controls" for name in gold.listed if name not in gold.best},
         gold_runs=len(gold.finished),
     )
-    return with_flaky(control, gold.bench.task, gold.varying)
+    return with_flaky(control, gold.bench.task, gold.varying, gold.unsteady)
 
 
 def _run_unfixed(bench: Bench, settings: Labelling, control: Control, bytecode: bytes) -> tuple[Trial, bool]:
     """The run of the unfixed code, and whether it shows that the gold run's bytecode does no harm."""
-    mode, seconds = replace(usual_mode(control), repeat=True), deadline(control, settings)
+    mode, seconds = replace(usual_mode(control), repeat=True, seeded=True), deadline(control, settings)
     fail_to_pass = set(bench.task.fail_to_pass)
     if not bytecode:
         return bench.run_patiently([], mode, seconds), False
     warm = bench.run([], replace(mode, bytecode=bytecode), seconds)
-    failed = set(failed_in(warm, control)) - set(control.flaky)
+    flaky = set(control.flaky) - fail_to_pass
+    failed = set(failed_in(warm, control)) - flaky
     if failed >= fail_to_pass and not warm.cut_off:
         return warm, failed == fail_to_pass
     # The bytecode may carry the fix, so the run that counts is one without it.
     cold = bench.run_patiently([], mode, seconds)
-    failed_cold = set(failed_in(cold, control)) - set(control.flaky)
+    failed_cold = set(failed_in(cold, control)) - flaky
     return cold, not warm.cut_off and failed == failed_cold
 
 

@@ -9,7 +9,7 @@ from swerm.errors import Outage
 from swerm.labelers.chance import FLAKY_TRIES, GOLD_TRIES, RUNS_TO_SEE_VARIATION, is_beyond_chance
 from swerm.labelers.controls import with_flaky
 from swerm.labelers.gold import shows_network_trouble
-from swerm.labelers.outcomes import NOT_FAILURES, failed_in, merit, resolved, some
+from swerm.labelers.outcomes import failed_in, merit, outcomes_of, resolved, some, unreached
 from swerm.labelers.trial import Trial
 from swerm.records import Control, Task, Verdict
 
@@ -23,15 +23,14 @@ class Unusable(Exception):
     """A rerun of the gold patch showed that the task cannot judge a patch."""
 
 
-def is_in_doubt(verdict: Verdict, task: Task) -> bool:
+def _unmet(verdict: Verdict, trial: Trial, task: Task) -> set[str]:
+    """The fail-to-pass tests that this run failed, apart from those that had no turn."""
+    return set(task.fail_to_pass).intersection(verdict.failed) - unreached(trial, verdict.outcomes, task)
+
+
+def is_in_doubt(verdict: Verdict, trial: Trial, task: Task) -> bool:
     """Whether chance could have made this run fail. A fail-to-pass test is steady, or its task would be unusable."""
-    needed = set(task.fail_to_pass).intersection(verdict.failed)
-    if not needed:
-        return bool(verdict.failed)
-    if any(verdict.outcomes[name] for name in needed):
-        return False
-    # They did not run at all, and a runner may stop at its first failure.
-    return any(status not in NOT_FAILURES for name in verdict.failed for status in verdict.outcomes[name])
+    return bool(verdict.failed) and not trial.cut_off and not _unmet(verdict, trial, task)
 
 
 class Doubts:
@@ -71,6 +70,7 @@ class Doubts:
 
     def _settle(self, runs: list[Verdict], run_patch: Callable[[], tuple[Verdict, Trial]]) -> Verdict:
         always, ever = set(runs[0].failed), set(runs[0].failed)
+        inexcusable: set[str] = set()
         is_confirmed = False
         while always:
             control = self._usable_control()
@@ -87,13 +87,14 @@ class Doubts:
             verdict, trial = run_patch()
             if trial.cut_off or not trial.applied:
                 return verdict
+            inexcusable |= _unmet(verdict, trial, self._task)
             runs.append(verdict)
             is_confirmed = False
             always &= set(verdict.failed)
             ever |= set(verdict.failed)
             with self._lock:
                 self._varied |= ever - always
-        return self._verdict_on_varying(runs, ever)
+        return self._verdict_on_varying(runs, ever, inexcusable)
 
     def _any_varies(self, names: set[str]) -> bool:
         return not (names.isdisjoint(self.control.flaky) and names.isdisjoint(self._varied))
@@ -108,20 +109,22 @@ class Doubts:
         wary = bool(control.flaky or self._varied) or other_runs <= 1
         return is_beyond_chance(len(runs), control.gold_runs, other_runs, other_failures, wary)
 
-    def _verdict_on_varying(self, runs: list[Verdict], varying: set[str]) -> Verdict:
+    def _verdict_on_varying(self, runs: list[Verdict], varying: set[str], inexcusable: set[str]) -> Verdict:
         """Each of these tests held in some run of the patch. That excuses a test only if it varies under gold too."""
         control = self._usable_control()
         enough = max(RUNS_TO_SEE_VARIATION, control.gold_runs + MORE_GOLD_RUNS)
-        while not varying.issubset(control.flaky) and control.gold_runs < enough:
+        while (inexcusable or not varying.issubset(control.flaky)) and control.gold_runs < enough:
             self._rerun_gold(after=control.gold_runs)
             control = self._usable_control()
-        steady = sorted(varying.difference(control.flaky))
+        steady = sorted(varying.difference(control.flaky) | inexcusable)
         if steady:
             shown = next(run for run in runs if steady[0] in run.failed)
             broken = [name for name in steady if name in shown.failed]
             return _unresolved(shown, broken, f"in some runs, and in none of gold's {control.gold_runs}")
         best = {name: max((run.outcomes[name] for run in runs), key=merit) for name in varying}
-        notes = tuple(f"{name} is flaky under the gold patch too, and held in another run" for name in sorted(varying))
+        # The others only had no turn in some run.
+        flaky = sorted(varying.difference(self._task.fail_to_pass))
+        notes = tuple(f"{name} is flaky under the gold patch too, and held in another run" for name in flaky)
         return resolved(replace(runs[-1], outcomes=runs[-1].outcomes | best, notes=runs[-1].notes + notes))
 
     def _see_gold_hold(self, broken: list[str]) -> None:
@@ -146,15 +149,26 @@ class Doubts:
                 self._observe_gold()
 
     def _observe_gold(self) -> set[str]:
-        """Runs the gold patch, stores what that shows, and returns the tests that it failed."""
-        trial = self._run_gold()
+        return self._learn_from_gold(self._run_gold())
+
+    def use_spare_gold_run(self, trial: Trial) -> None:
+        """A run that was made for another purpose is evidence too. Raises Outage or Unusable."""
+        if trial.broken or trial.cut_off or not failed_in(trial, self.control):
+            self.note_gold(trial)
+            return
+        with self._gold_lock:
+            self._learn_from_gold(trial)
+
+    def _learn_from_gold(self, trial: Trial) -> set[str]:
+        """Stores what a run of the gold patch shows, and returns the tests that it failed."""
         failed = set(failed_in(trial, self.control))
-        looks_like_an_outage = shows_network_trouble(trial) or not failed.isdisjoint(self._task.fail_to_pass)
+        unsteady = failed - unreached(trial, outcomes_of(trial, self.control), self._task)
+        looks_like_an_outage = shows_network_trouble(trial) or not unsteady.isdisjoint(self._task.fail_to_pass)
         if self.control.network and failed and looks_like_an_outage:
             raise Outage("network: the task's tests need it, and the gold patch fails too just now")
         self.note_gold(trial)
         counted = replace(self.control, gold_runs=self.control.gold_runs + 1)
-        self.control = self._save(with_flaky(counted, self._task, failed))
+        self.control = self._save(with_flaky(counted, self._task, failed, unsteady))
         self._usable_control()
         return failed
 

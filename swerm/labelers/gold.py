@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from swerm.errors import Outage
 from swerm.labelers.chance import GOLD_TRIES
-from swerm.labelers.outcomes import NOT_FAILURES, failed_tests, merit, some
+from swerm.labelers.outcomes import NOT_FAILURES, failed_tests, merit, some, unreached
 from swerm.labelers.trial import Bench, Mode, Trial
 from swerm.recipe import Labelling
 from swerm.records import Outcomes
@@ -44,7 +44,7 @@ class GoldRuns:
 
     def run(self) -> None:
         is_first = not self.finished
-        mode = replace(self.mode, harvest=is_first and not self.mode.install, repeat=is_first)
+        mode = replace(self.mode, harvest=is_first and not self.mode.install, repeat=is_first, seeded=is_first)
         trial = self.bench.run_gold(mode, self.settings.max_seconds)
         if mode.probe and not trial.probed and "swerm_plugin" in trial.test_log:  # The command sets its own PYTHONPATH.
             self.mode = replace(self.mode, probe=False)
@@ -66,6 +66,15 @@ class GoldRuns:
         """The listed tests that did worse in one run than in another."""
         worse = {name for trial in self.finished for name in failed_tests(trial.seen, self.best)}
         return [name for name in self.listed if name in worse]
+
+    @property
+    def unsteady(self) -> set[str]:
+        """The fail-to-pass tests that did worse in a run in which they had their turn."""
+        task, worse = self.bench.task, set()
+        for trial in self.finished:
+            seen = trial.seen
+            worse |= set(failed_tests(seen, self.best)) - unreached(trial, seen, task)
+        return worse.intersection(task.fail_to_pass)
 
     @property
     def cannot_start(self) -> bool:
@@ -105,8 +114,10 @@ class GoldRuns:
 
 
 def _may_be_chance(runs: GoldRuns, failing_for_good: set[str]) -> bool:
-    """A flaky fail-to-pass test makes the task unusable anyway, so only pass-to-pass tests get more tries."""
+    """A flaky fail-to-pass test makes the task unusable anyway, so only other tests get more tries."""
     failing = set(runs.failing)
+    if runs.fault:
+        failing |= runs.trials[-1].ended_in
     return bool(failing) and failing.isdisjoint([*failing_for_good, *runs.bench.task.fail_to_pass])
 
 
@@ -130,7 +141,7 @@ def find_gold_mode(bench: Bench, settings: Labelling, must_install: bool = False
         while _may_be_chance(runs, failing_for_good) and runs.may_run_again():
             runs.run()
         if len(runs.trials) == GOLD_TRIES:
-            failing_for_good.update(runs.failing)
+            failing_for_good.update(runs.failing, runs.trials[-1].ended_in)
         probe = runs.mode.probe
         if runs.cannot_start or runs.shortfall == (False, 0):
             break

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from swerm.labelers.trial import Trial
 from swerm.masking import mask
-from swerm.records import Control, Outcomes, Verdict
+from swerm.records import Control, Outcomes, Task, Verdict
 from swerm.sandboxes.base import bounded
 
 NOT_FAILURES = ("PASSED", "XFAIL", "SKIPPED")
@@ -36,6 +36,17 @@ def failed_tests(outcomes: Outcomes, expected: Outcomes) -> tuple[str, ...]:
 
 def failed_in(trial: Trial, control: Control) -> tuple[str, ...]:
     return failed_tests(outcomes_of(trial, control), control.expected)
+
+
+def unreached(trial: Trial, outcomes: Outcomes, task: Task) -> set[str]:
+    """The fail-to-pass tests that had no turn, because another test ended the run. That says nothing about them."""
+    needed = set(task.fail_to_pass)
+    if trial.ended_in:
+        ended_by_another = needed.isdisjoint(trial.ended_in)
+    else:  # The probe does not see every runner, and any of them may stop at its first failure.
+        statuses = (status for name in task.pass_to_pass for status in outcomes.get(name, []))
+        ended_by_another = any(status not in NOT_FAILURES for status in statuses)
+    return {name for name in needed if not outcomes.get(name)} if ended_by_another else set()
 
 
 def some(names: Sequence[str]) -> str:

@@ -28,10 +28,13 @@ def _claim() -> bool:
     if path is None:
         return False
     _file.append(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT))
+    _file.append(os.open(path + ".running", os.O_WRONLY | os.O_CREAT))
     for variable, ours, separator in (("PYTHONPATH", _HERE, os.pathsep), ("PYTEST_PLUGINS", "swerm_plugin", ",")):
         others = [part for part in os.environ.pop(variable, "").split(separator) if part and part != ours]
         if others:
             os.environ[variable] = separator.join(others)
+    if os.environ.pop("SWERM_OUR_SEED", None) and os.environ.get("PYTHONHASHSEED") == "0":
+        del os.environ["PYTHONHASHSEED"]
     _exit_quickly()
     return True
 
@@ -49,6 +52,11 @@ def _record(test: str, name: str, status: str, write: "Any" = os.write) -> None:
     # Tests mock os and json, so neither is looked up here.
     texts = ("".join(c if c.isalnum() or c > "~" else "\\u%04x" % ord(c) for c in t) for t in (test, name, status))
     write(_file[0], ('["' + '","'.join(texts) + '"]\n').encode("utf-8", "replace"))
+
+
+def _note_running(names: str, write: "Any" = os.pwrite) -> None:
+    """Keeps the names of the test that is running, one a line. They are left behind if that test ends the run."""
+    write(_file[1], ("\0" + names + "\0").encode("utf-8", "replace"), 0)
 
 
 def _repeat(tests: "list[tuple[str, Any]]", passes: "Any") -> None:
@@ -105,15 +113,19 @@ def pytest_configure(config: "Any") -> None:
         from _pytest.runner import runtestprotocol
 
         config.option.tbstyle = "native"  # This is the quickest way to describe a failure.
-        # With its parent as the next item, only the test's own fixtures are torn down.
-        return all(report.passed for report in runtestprotocol(item, log=False, nextitem=item.parent))
+        # With the session as the next item, all fixtures but the session's are torn down, so they are repeated too.
+        return all(report.passed for report in runtestprotocol(item, log=False, nextitem=item.session))
 
     class Probe:
         @pytest.hookimpl(hookwrapper=True)
         def pytest_runtestloop(self, session: "Any") -> "Any":
-            yield
+            if (yield).excinfo is None:
+                _note_running("")
             if _IS_CONTROL:
                 _repeat([(shown(item.nodeid), item) for item in session.items], passes)
+
+        def pytest_runtest_logstart(self, nodeid: str) -> None:
+            _note_running(shown(nodeid))
 
         @pytest.hookimpl(hookwrapper=True)
         def pytest_runtest_makereport(self, item: "Any", call: "Any") -> "Any":
@@ -163,8 +175,19 @@ def _listen(reporter: "Any", statuses: "dict[str, str]", describe: "Any", last: 
 
         return hear
 
+    def start(self: "Any", test: "Any") -> None:
+        if first and first[0] is self:
+            _note_running("\n".join(name for _, name, _ in describe(self, test)))
+
+    def stop(self: "Any", test: "Any") -> None:
+        if first and first[0] is self and not self.shouldStop:
+            _note_running("")
+
     for method, status in statuses.items():
         _after(reporter, method, listener(status))
+    if hasattr(reporter, "startTest"):
+        _after(reporter, "startTest", start)
+        _after(reporter, "stopTest", stop)
     if _IS_CONTROL and hasattr(reporter, last):
         _after(reporter, last, lambda self, *_: _repeat(tests, passes) if first and first[0] is self else None)
 

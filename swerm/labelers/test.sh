@@ -15,10 +15,15 @@ if [ -n "$SWERM_PROBE" ]; then
     fi
 fi
 
+# Zero is also what Python 2 has by default. The probe takes the seed away from the processes that tests start.
+if [ -n "$SWERM_SEEDED" ] && [ -z "$PYTHONHASHSEED" ]; then
+    export PYTHONHASHSEED=0 SWERM_OUR_SEED=yes
+fi
+
 say tests
 (. "$SWERM_IO/command.sh") </dev/null
 say exit $?
-cat "$SWERM_IO/outcomes" 2>/dev/null | say_bytes outcomes
+cat "$SWERM_IO/outcomes" "$SWERM_IO/outcomes.running" 2>/dev/null | say_bytes outcomes
 if [ -e "$SWERM_IO/probe/unsteady" ]; then
     say unsteady
 fi

@@ -66,7 +66,7 @@ class Tester:
         with self._lock:
             if self._bytecode is None and patches > max(3, self._control.seconds):
                 trial = self.bench.run_gold(replace(self._usual, harvest=True), self._settings.max_seconds)
-                self._doubts.note_gold(trial)
+                self._doubts.use_spare_gold_run(trial)
                 self._bytecode = trial.bytecode
 
     def test(self, patch: str, settle: bool) -> Verdict | None:
@@ -95,7 +95,7 @@ class Tester:
                 return result.verdict
             if result.verdict is None:
                 result.verdict, trial, result.mode = self._first_run(screened)
-                result.in_doubt = not trial.cut_off and is_in_doubt(result.verdict, self.bench.task)
+                result.in_doubt = is_in_doubt(result.verdict, trial, self.bench.task)
                 self._doubts.note_first_run(result.verdict, result.in_doubt)
             if result.in_doubt and not settle:
                 return None
@@ -110,13 +110,13 @@ class Tester:
         mode = replace(usual, bytecode=self._bytecode or b"")
         if screened.needs_install and self.bench.task.install and not usual.install:
             mode = replace(usual, install=True)
-        verdict, trial = self._run(screened, mode)
+        verdict, trial = self._run(screened, replace(mode, seeded=True))
         if trial.install_failed and not usual.install and verdict.state == "unresolved":
             mode = self._mode_after_failed_install(screened)
-            verdict, trial = self._run(screened, mode)
+            verdict, trial = self._run(screened, replace(mode, seeded=True))
         if mode.network and verdict.failed:  # The failure counts only if it comes again while the services are up.
             self._doubts.check_the_network()
-            verdict, trial = self._run(screened, mode)
+            verdict, trial = self._run(screened, replace(mode, seeded=True))
         return verdict, trial, mode
 
     def _mode_after_failed_install(self, screened: Screened) -> Mode:

@@ -37,6 +37,11 @@ class Mode:
     """Whether to bring back the bytecode that this run compiles."""
     repeat: bool = False
     """Whether the probe repeats the fail-to-pass tests once the run is over, to see if they are steady."""
+    seeded: bool = False
+    """Whether Python's hash seed is fixed. It is in each first run, so that sets have the order that gold met.
+
+    Reruns draw their own seeds, and so can still show that a test varies.
+    """
 
 
 @dataclass
@@ -50,6 +55,8 @@ class Trial:
     unsteady: bool = False
     """Whether a test both passed and failed when the probe repeated it. That is only a reason to run again."""
     exit_code: str = ""
+    ended_in: frozenset[str] = frozenset()
+    """The names of the test that ended the run early: it crashed the runner, or the runner stops at a failure."""
     probed: Outcomes = field(default_factory=dict)
     logged: Outcomes = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -135,6 +142,7 @@ class Bench:
             "SWERM_BASE_COMMIT": self.task.base_commit or "HEAD",
             "SWERM_INSTALL": "yes" if mode.install and self.task.install else "",
             "SWERM_PROBE": "yes" if mode.probe else "",
+            "SWERM_SEEDED": "yes" if mode.seeded else "",
             "SWERM_HARVEST": "yes" if mode.harvest else "",
         }
         lines = [f"{name}={shlex.quote(value)}" for name, value in values.items()]
@@ -167,7 +175,10 @@ class Bench:
         if "tests" in said:
             parser = PARSERS[self.task.parser]
             trial.logged = parser.from_log(trial.test_log)
-            trial.probed = parser.from_probe(_decoded(said, "outcomes").decode(errors="replace"))
+            records, _, running = _decoded(said, "outcomes").decode(errors="replace").partition("\0")
+            trial.probed = parser.from_probe(records)
+            names = [name for name in running.partition("\0")[0].split("\n") if name.strip()]
+            trial.ended_in = frozenset([*names, *map(parser.listed_name, names)])
             trial.bytecode = _decoded(said, "bytecode")
         if result.code is None:
             trial.cut_off = f"the tests did not end in {seconds:.0f} s"

@@ -1,10 +1,12 @@
 """`swerm grade`: verdicts for prediction files."""
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from swerm.console import Progress, say, warn
+from swerm.errors import Outage
 from swerm.labelers.batch import grade_all
 from swerm.labelers.grader import Grader
 from swerm.labelers.reports import (
@@ -40,6 +42,17 @@ def _work(given: list[Prediction], known: TaskSet, location: str) -> tuple[dict[
     return work, errors
 
 
+def _unusable(grader: Grader, task: Task, verdicts: list[Verdict]) -> Verdict | None:
+    """The error for all of a task's patches, if a rerun for one of them showed that it could not judge the others."""
+    if all(verdict.state != "error" for verdict in verdicts):
+        return None
+    with suppress(Outage):
+        control = grader.known_control(task)
+        if control and control.unusable:
+            return Verdict("error", f"unusable task: {control.unusable}", instance_id=task.instance_id)
+    return None
+
+
 def grade_predictions(
     tasks: str, predictions: str, out: Path, store: str | None, sandbox: Sandboxes, settings: Labelling
 ) -> Counter[str]:
@@ -64,6 +77,14 @@ def grade_predictions(
                 write_task_report(output.staging, given[at], known.tasks[verdict.instance_id], verdict)
                 verdicts[at] = replace(verdict, log="", outcomes={}, failed=())
                 progress.advance()
+            for task, positions in work.items():
+                error = _unusable(grader, task, [verdicts[at] for at in positions])
+                if error is None:
+                    continue
+                for at in positions:
+                    verdicts[at] = error
+                    for name in task_report_names(given[at], task):
+                        (output.staging / name).unlink(missing_ok=True)
         graded = ((prediction, verdicts[at]) for at, prediction in enumerate(given))
         write_summaries(output.staging, graded, known.tasks)
         output.commit()

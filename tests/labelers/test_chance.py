@@ -1,5 +1,6 @@
 """Flaky tests, skipped tests, the network and the host: none of them gives a verdict. All luck here is seeded."""
 
+import json
 import random
 from collections import Counter
 from contextlib import nullcontext
@@ -11,9 +12,10 @@ import pytest
 from swerm.labelers.batch import grade_all
 from swerm.labelers.grader import Grader
 from swerm.labelers.trial import Bench, Trial
+from swerm.pipeline.grade import grade_predictions
 from swerm.recipe import Labelling, Sandboxes
 from swerm.records import Control, Task, Verdict
-from tests.labelers.worlds import World, code, shell_task
+from tests.labelers.worlds import World, code, shell_row, shell_task
 from tests.projects import ADD, BUGGY, DOUBLE, FIXED, NEW_TEST, OLD_TESTS, patch, task
 
 SOURCE = "calc/__init__.py"
@@ -145,6 +147,102 @@ def test_a_flaky_fail_to_pass_test_is_found_though_both_controls_are_lucky(
         PASS_TO_PASS=[],
     )
     assert Grader(store, World(engine=engine), Labelling()).control(own).unusable == f"{reason} {name}"
+
+
+RUN = 'import os\nRUN = int(open(os.environ["SWERM_IO"] + "/world").read().split("run=")[1])\n'
+ENDS_THE_RUN = """
+import calc, unittest
+
+class Test(unittest.TestCase):
+    def test_0(self):
+        if RUN % 3 == {unlucky}:
+            {ending}
+
+    def test_add(self):
+        assert calc.add(1, 2) == 3
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "ending", "is_listed", "unlucky"),
+    [
+        ("python -m pytest -rA -x", "self.fail()", True, 1),
+        ("python -m pytest -rA -x", "self.fail()", False, 1),
+        ("python -m pytest -rA", "os.abort()", True, 0),
+        ("python -m unittest -v", "os._exit(1)", False, 0),
+    ],
+)
+def test_a_flaky_test_that_ends_the_run_gives_no_verdict(client, engine, store, command, ending, is_listed, unlucky):
+    runner = command.split()[2]
+    name = "tests/test_calc.py::Test::{}" if runner == "pytest" else "{} (tests.test_calc.Test)"
+    own = task(
+        client,
+        tests={"tests/test_calc.py": RUN + ENDS_THE_RUN.format(ending=ending, unlucky=unlucky)},
+        command=command,
+        config={"log_parser": runner},
+        FAIL_TO_PASS=[name.format("test_add")],
+        PASS_TO_PASS=[name.format("test_0")] if is_listed else [],
+    )
+    patches = [patch({SOURCE: f"{source}# {number}\n"}) for number, source in enumerate([FIXED, FIXED, BUGGY])]
+    verdicts, control = graded(store, World(engine=engine), own, patches)
+    assert [verdict.state for verdict in verdicts] == ["resolved", "resolved", "unresolved"]
+    assert control.flaky
+    assert not control.network
+
+
+def test_a_crash_in_a_fail_to_pass_test_costs_one_run(client, engine, store):
+    world, crashes = World(engine=engine), patch({SOURCE: "import os\n" + BUGGY.replace("a - b", "os.abort()")})
+    assert graded(store, world, task(client), [crashes])[0][0].state == "unresolved"
+    assert world.runs == 2 + 1
+
+
+def test_a_fail_to_pass_test_that_sometimes_has_no_turn_must_pass_whenever_it_has_one(tmp_path, store):
+    script = "check old 'run % 4'; ((run % 4)) || exit; check fix 'fixed && !(racy && run % 4 == 1)'"
+    own, world = shell_task(tmp_path, script), World()
+    verdicts, control = graded(store, world, own, [RIGHT, code("fixed=1 # other")])
+    assert ([verdict.state for verdict in verdicts], control.flaky) == (["resolved"] * 2, ("fix", "old"))
+    # Its first run is cut short, the second fails the test, and the third passes it.
+    world.networks += [False] * (3 - world.runs % 4)
+    (verdict,), _ = graded(store, world, own, [code("fixed=1 racy=1")])
+    assert (verdict.state, verdict.failed) == ("unresolved", ("fix",))
+
+
+def test_a_fail_to_pass_test_with_a_flaky_fixture_is_found(client, engine, store):
+    test = "@pytest.fixture(scope='module')\ndef port():\n    assert not wavers()\n\n"
+    test += "def test_add(port):\n    assert calc.add(1, 2) == 3\n"
+    own = task(client, tests={"tests/test_calc.py": f"import calc, pytest\n{WAVERING}\n{test}"}, PASS_TO_PASS=[])
+    assert Grader(store, World(engine=engine), Labelling()).control(own).unusable.startswith("flaky")
+
+
+def test_first_runs_share_a_hash_seed_that_their_children_and_reruns_do_not(client, grader):
+    test = "import calc, os, sys\ndef test_add():\n    assert calc.add(1, 2) == 3\n"
+    test += "    assert not sys.flags.hash_randomization and 'PYTHONHASHSEED' not in os.environ\n"
+    own = task(client, tests={"tests/test_calc.py": test}, PASS_TO_PASS=[])
+    assert grader.grade(own, patch({SOURCE: FIXED + "# mine\n"})).state == "resolved"
+    assert Grader(grader.store, grader.engine, Labelling(gold_runs=2)).control(own).unusable.startswith("flaky")
+
+
+def test_the_gold_run_that_brings_bytecode_is_heeded(tmp_path, store):
+    own = shell_task(tmp_path, "check fix 'fixed && healthy'; check old 1")
+    grader = Grader(store, World(lambda: {"healthy": True}), Labelling())
+    store.add([replace(grader.control(own), key="warm", revision=1, warm=True)])
+    verdicts = dict(grade_all(Grader(store, World(), Labelling(workers=2)), {own: right(6)}, str))
+    assert {verdict.state for verdict in verdicts.values()} == {"error"}
+
+
+def test_grade_takes_back_the_verdicts_of_a_task_that_turns_out_to_be_unusable(tmp_path):
+    count = tmp_path / "count"
+    # The controls are lucky. After that, the fix holds only for the patch that raises a doubt.
+    script = f"echo >>{count}; check fix \"fixed && (mine || $(wc -l <{count}) < 3)\"; check old '!polluted'"
+    row = shell_row(tmp_path, script)
+    patches = [RIGHT, *(code(f"fixed=1 mine=1 polluted=1 # {number}") for number in range(4))]
+    rows = [{"instance_id": row["instance_id"], "model_name_or_path": "m", "model_patch": text} for text in patches]
+    (tmp_path / "tasks.json").write_text(json.dumps([row]))
+    (tmp_path / "patches.json").write_text(json.dumps(rows))
+    files = str(tmp_path / "tasks.json"), str(tmp_path / "patches.json")
+    states = grade_predictions(*files, tmp_path / "out", None, Sandboxes(kind="local"), Labelling(workers=1))
+    assert states == {"error": 5}
+    assert not list((tmp_path / "out").rglob("report.json"))
 
 
 def needs_network(folder, **options):
