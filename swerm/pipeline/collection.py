@@ -230,7 +230,5 @@ class Collection:
             outcome = "patch: the agent destroyed its repository"
             if patch is not None:
                 verdict = self._grader.grade(task.plan.task, patch)
-                outcome = save_label(self._grader, task.plan.task, trajectory.id, verdict)
-            if outcome == "unresolved" and trajectory.cut_short:
-                outcome = f"patch: it fails, but is no negative: {trajectory.cut_short}"
+                outcome = save_label(self._grader, task.plan.task, trajectory.id, verdict, trajectory.cut_short)
         self._end(task, self.tally.outcomes, outcome)

@@ -14,6 +14,7 @@ from swerm.errors import Outage
 from swerm.labelers import keys
 from swerm.labelers.batch import grade_all
 from swerm.labelers.grader import Grader
+from swerm.labels import may_stand
 from swerm.masking import MASK
 from swerm.pipeline.discard import retire_idle_rollouts
 from swerm.pipeline.plan import Executor, Tally
@@ -34,19 +35,24 @@ class _Attempt:
 
     task: Task
     id: str
+    cut_short: str
     conditions: str | None
     """Those under which our label was given, or None if we have none that stands."""
     next_revision: int
 
 
-def save_label(grader: Grader, task: Task, trajectory_id: str, verdict: Verdict, revision: int = 0) -> str:
-    """Returns the verdict's state, or the cause of its error."""
+def save_label(
+    grader: Grader, task: Task, trajectory_id: str, verdict: Verdict, cut_short: str, revision: int = 0
+) -> str:
+    """Returns the verdict's state, or the reason why it gives the trajectory no label."""
     if verdict.state == "error":
         grader.store.add([Incident(trajectory_id, "label", verdict.reason)])
         return verdict.reason
     conditions = keys.conditions(grader.basis(task), grader.engine.platform, verdict.image_digest)
     resolved = verdict.state == "resolved"
     grader.store.add([Label(trajectory_id, resolved, keys.VERSION, verdict.key, conditions, revision)])
+    if not may_stand(resolved, not cut_short):
+        return f"patch: it fails, but is no negative: {cut_short}"
     return verdict.state
 
 
@@ -64,7 +70,8 @@ def _attempts(store: Store, tasks: Iterable[Task]) -> dict[str, _Attempt]:
     stored = index.labelled(store, "instance_id").with_columns(pl.col("instance_id").str.to_lowercase())
     stored = stored.filter(pl.col("instance_id").is_in(list(by_name)))
     conditions = pl.when(pl.col("grader") > 0).then(pl.col("basis").fill_null(""))
-    rows = stored.select("digest", "instance_id", "id", conditions, pl.col("label_revision").fill_null(-1) + 1)
+    next_revision = pl.col("label_revision").fill_null(-1) + 1
+    rows = stored.select("digest", "instance_id", "id", pl.col("cut_short").fill_null(""), conditions, next_revision)
     return {digest: _Attempt(by_name[name], *rest) for digest, name, *rest in rows.iter_rows()}
 
 
@@ -107,7 +114,8 @@ def _grade(grader: Grader, wanted: dict[str, _Attempt]) -> Counter[str]:
             attempt = wanted[digest]
             if verdict.state == "unresolved" and MASK.encode() in patches[digest]:
                 verdict = Verdict("error", "patch: it fails with a secret masked, which may be the cause")
-            outcomes[save_label(grader, attempt.task, attempt.id, verdict, attempt.next_revision)] += 1
+            outcome = save_label(grader, attempt.task, attempt.id, verdict, attempt.cut_short, attempt.next_revision)
+            outcomes[outcome] += 1
             if verdict.state != "error":
                 wanted[digest] = replace(attempt, conditions="", next_revision=attempt.next_revision + 1)
             progress.advance()

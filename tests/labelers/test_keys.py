@@ -113,6 +113,20 @@ def test_labels_follow_the_image_and_are_withdrawn_when_their_task_is_unusable(t
     assert "nothing to do" in swerm("label", recipe).out
 
 
+def test_an_attempt_that_was_cut_short_is_not_counted_as_unresolved(tmp_path, swerm):
+    row = shell_row(tmp_path, "check fix fixed; check old 1")
+    sources = [{"name": "s", "tasks": write_jsonl(tmp_path / "tasks.jsonl", [row])}]
+    recipe = write_recipe(tmp_path, sandbox={"kind": "local"}, sources=sources)
+    store = Store(tmp_path / "store", create=True)
+    for text in (RIGHT, code("fixed=0 # no fix")):
+        store.add([trajectory(row["instance_id"], patch=text, cut_short="a rate limit")])
+    result = swerm("label", recipe)
+    assert result.code == 0
+    assert "1 resolved, 0 unresolved" in result.out
+    assert "1 x patch: it fails, but is no negative: a rate limit" in result.err
+    assert "nothing to do" in swerm("label", recipe).out
+
+
 def described_as(monkeypatch, call, **fields):
     """Makes the real engine describe itself as another."""
     real = getattr(docker.APIClient, call)
