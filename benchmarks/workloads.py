@@ -93,6 +93,7 @@ def sandboxed(folder, size, provider_url):
         fill(Store(folder / name / "store", create=True), pool() + [(trajectory(n, patch=p), None) for n, p in patches])
     policies = [{"name": "p", "model": "served", "endpoint": f"{provider_url}/v1", "concurrency": 4}]
     write_recipe(folder / "collect", **common, policies=policies, collect={"samples": PATCHES_A_TASK})
+    fill(Store(folder / "collect/store", create=True), pool())  # `doctor` refuses a single task, which has no split.
 
 
 def policy_script(_, task, step):

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 import pyarrow.parquet as pq
 
-from swerm.masking import mask
+from swerm.masking import mask, may_hold_secret
 from swerm.names import PUBLIC_COLUMNS
 
-BATCH_ROWS = 16
+BATCH_ROWS = 64
 _TAG = re.compile(r"(<rm:call>[\w.-]+ |</?rm:[a-z]+/?>)")
 
 
@@ -35,20 +35,30 @@ def _holds_secret(column: str, value: Any) -> bool:
     return any(masking(text) != text for text in _texts(value))
 
 
+def _is_suspect(column: str, values: list[Any]) -> bool:
+    """One quick look at many values, which spares most of them a look of their own."""
+    if column == "messages":
+        return any(may_hold_secret(value.encode()) for value in values if value)
+    return may_hold_secret(msgspec.json.encode(values))
+
+
 def _in_shard(path: Path) -> str | None:
+    first = 1
     with pq.ParquetFile(path) as shard:
-        rows = (row for batch in shard.iter_batches(BATCH_ROWS) for row in batch.to_pylist())
-        for number, row in enumerate(rows, 1):
-            for column, value in row.items():
-                if _holds_secret(column, value):
-                    return f"row {number:,}, column {column}"
-                if value and column in PUBLIC_COLUMNS and PUBLIC_COLUMNS[column](value) != value:
-                    return f"row {number:,}, column {column} (a local path)"
+        for batch in shard.iter_batches(BATCH_ROWS):
+            for column, values in batch.to_pydict().items():
+                is_suspect, make_public = _is_suspect(column, values), PUBLIC_COLUMNS.get(column)
+                for number, value in enumerate(values, first):
+                    if is_suspect and _holds_secret(column, value):
+                        return f"row {number:,}, column {column}"
+                    if value and make_public and make_public(value) != value:
+                        return f"row {number:,}, column {column} (a local path)"
+            first += len(batch)
     return None
 
 
 def find_secret(path: Path) -> str | None:
-    """Where the first secret stands in a shard or a text file, or a local path in a shard's names. It quotes none."""
+    """Where a secret stands in a shard or a text file, or a local path in a shard's names. It quotes none."""
     if path.suffix == ".parquet":
         return _in_shard(path)
     text = path.read_text("utf-8", "replace")

@@ -27,6 +27,8 @@ from swerm.store import Store, from_row
 from swerm.tokens import Tokenizer
 
 SHARD_TOKENS = 256_000_000
+THREADS_FROM_TOKENS = 2000
+"""With shorter rows, threads spend more time waiting for the interpreter's lock than they save."""
 GROUP_TOKENS = 4_000_000
 """About 16 MB of text. Much larger row groups overflow Arrow's offsets in readers that take several at once."""
 
@@ -66,9 +68,10 @@ def write_shard(path: Path, schema: pa.Schema, groups: Iterable[pa.Table]) -> No
 def with_public_names(trajectory: Trajectory) -> Trajectory:
     names: dict[str, Any] = {}
     for name, make_public in PUBLIC_COLUMNS.items():
-        if value := getattr(trajectory, name, ""):
+        value = getattr(trajectory, name, "")
+        if value and make_public(value) != value:
             names[name] = make_public(value)
-    return replace(trajectory, **names)
+    return replace(trajectory, **names) if names else trajectory
 
 
 def _masked_fit(trajectory: Trajectory, tokenizer: Tokenizer, limit: int, length: int) -> tuple[Chat, int, bool]:
@@ -123,7 +126,10 @@ def _write_splits(manifest: Manifest, store: Store, tokenizer: Tokenizer, folder
     with stored_rows(store, digests, folder) as stored:
         for split, pins in manifest.splits.items():
             for number, shard in enumerate(by_size(pins, size, SHARD_TOKENS)):
-                groups = ordered_map(group, by_size(shard, size, GROUP_TOKENS), workers)
+                has_long_rows = sum(map(size, shard)) > THREADS_FROM_TOKENS * len(shard)
+                is_shortened = any(pin.num_tokens > manifest.max_tokens for pin in shard)
+                threads = workers if has_long_rows or is_shortened else 1
+                groups = ordered_map(group, by_size(shard, size, GROUP_TOKENS), threads)
                 write_shard(folder / f"{split}-{number:05}.parquet", SCHEMA, groups)
 
 
