@@ -25,7 +25,7 @@ def _last_part(path: str) -> str:
     return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 18)  # Shuffled rows come back to each task, so it must hold all their ids.
 def public_name(name: str) -> str:
     """A name of a policy, source or run. A path becomes its last part and a hash, so that two paths stay two names."""
     name = mask_name(name)
