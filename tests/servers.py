@@ -164,6 +164,10 @@ class Provider:
         }
 
 
+def failure(status, message):
+    return status, {"error": {"message": message}}
+
+
 def replay(patch):
     """The command that applies a patch."""
     return f"echo {base64.b64encode(patch.encode()).decode()} | base64 -d | git apply"

@@ -4,10 +4,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-import pytest
-
 from benchmarks.common import write_jsonl
-from swerm.collectors import policy, prices
+from swerm.collectors import prices
 from swerm.lease import Lease
 from swerm.recipe import Policy
 from swerm.sources import to_task
@@ -16,25 +14,10 @@ from tests.collectors.samples import MINI
 from tests.collectors.test_import import stored
 from tests.factories import write_files
 from tests.recipes import example_script, local_recipe, write_recipe
-from tests.servers import SUBMIT, Provider, replay, serving
+from tests.servers import SUBMIT, Provider, failure, replay, serving
 
 TWO = {"instance_ids": ["*mean*", "*clamp*"]}
 KEY = "a-key-with-no-known-prefix"
-
-
-@pytest.fixture(autouse=True)
-def no_waiting(monkeypatch):
-    monkeypatch.setattr(policy, "FIRST_WAIT", 0.01)
-
-
-@pytest.fixture
-def provider():
-    with serving(Provider(example_script)) as server:
-        yield server
-
-
-def failure(status, message):
-    return status, {"error": {"message": message}}
 
 
 def test_each_fault_of_a_provider_lands_in_the_right_state(runnable, tmp_path, swerm, monkeypatch):

@@ -7,7 +7,6 @@ from collections import Counter
 import pytest
 
 from benchmarks.common import write_jsonl
-from swerm.collectors import policy
 from swerm.collectors.policy import Caller, Supervision
 from swerm.collectors.sealing import seal
 from swerm.labelers.grader import Grader
@@ -17,14 +16,10 @@ from swerm.store import Store
 from tests.collectors.test_import import stored
 from tests.projects import row
 from tests.recipes import example_script, local_recipe, write_recipe
-from tests.servers import SUBMIT, Provider, serving
+from tests.servers import SUBMIT, Provider, failure, serving
 
 TWO = {"instance_ids": ["*mean*", "*clamp*"]}
 UNPARSED = {"role": "assistant", "content": '<tool_call>{"name": "bash", "arguments": {"command": "ls"}}</tool_call>'}
-
-
-def failure(status, message):
-    return status, {"error": {"message": message}}
 
 
 TOO_LONG = failure(400, "Input length (9000 tokens) exceeds the maximum allowed length (8186 tokens).")
@@ -35,17 +30,6 @@ BROKEN = {
     "no credit": (failure(400, "Your credit balance is too low to access the API."), 1, "credit balance"),
     "no quota": (failure(429, "You exceeded your current quota, please check your plan."), 1, "quota"),
 }
-
-
-@pytest.fixture(autouse=True)
-def no_waiting(monkeypatch):
-    monkeypatch.setattr(policy, "FIRST_WAIT", 0.01)
-
-
-@pytest.fixture
-def provider():
-    with serving(Provider(example_script)) as server:
-        yield server
 
 
 def outcomes(folder):
