@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import SWERM, real_store, timed, verdict
-from swerm.parallel import by_size, ordered_map
 from swerm.records import Label, Message, Trajectory, fingerprint
 from swerm.store import Store
+from swerm.support.parallel import by_size, ordered_map
 from tests.factories import qwen_vocabulary
 from tests.recipes import write_recipe
 

@@ -23,7 +23,7 @@ _EXPORTS = {
     "Message": "records",
     "ToolCall": "records",
     "Trajectory": "records",
-    "RewardModel": "scoring.reward_model",
+    "RewardModel": "verifiers.reward_model",
     "Store": "store",
     "load_recipe": "recipe",
 }

@@ -7,8 +7,8 @@ from typing import Any, Required, TypedDict
 
 import msgspec
 
-from swerm.files import Row, parse_json
 from swerm.records import Message, ToolCall, Trajectory
+from swerm.support.files import Row, parse_json
 
 _OBJECT = (dict, Mapping)  # Nearly all are dicts, and the test for a Mapping is several times slower.
 

@@ -19,9 +19,9 @@ from pydantic import (
 )
 
 from swerm.errors import UserError
-from swerm.hub import hub_id
-from swerm.parallel import cores
 from swerm.records import fingerprint
+from swerm.support.hub import hub_id
+from swerm.support.parallel import cores
 
 PAPER_MODEL = "Qwen/Qwen3-30B-A3B-Instruct-2507"
 MAX_RECIPE_BYTES = 4 << 20

@@ -3,7 +3,9 @@
 import hashlib
 import re
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
+
+from swerm.errors import Cause, Failure
 
 State = Literal["resolved", "unresolved", "error"]
 Outcomes = dict[str, list[str]]
@@ -161,6 +163,17 @@ class Verdict:
     """Signs that the patch tried to rig its tests. They never decide the state."""
     seconds: float = 0.0
     log: str = ""
+    cause: Cause = "run"
+    """For an error: what is to blame."""
+
+    @classmethod
+    def error(cls, failure: Failure, instance_id: str = "") -> Self:
+        return cls("error", str(failure), instance_id=instance_id, cause=failure.cause)
+
+    @property
+    def failure(self) -> Failure:
+        """For an error: why there is no verdict."""
+        return Failure(self.cause, self.reason.removeprefix(f"{self.cause}: "))
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from benchmarks.common import CACHE, timed
 from swerm.collectors.sealing import seal
+from swerm.prompt.tokens import CHATML, QWEN_PATTERN
 from swerm.records import Label, Message, Trajectory, fingerprint
-from swerm.tokens import CHATML, QWEN_PATTERN
 from tests import testbed
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

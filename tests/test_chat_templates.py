@@ -14,10 +14,10 @@ from transformers.utils import chat_template_utils
 
 from swerm import RewardModel
 from swerm.errors import UserError
+from swerm.prompt.tokens import CHATML, Tokenizer
+from swerm.prompt.tokens.chat import TemplateRefused
+from swerm.prompt.tokens.dialect import TODAY
 from swerm.records import Message, Trajectory
-from swerm.tokens import CHATML, Tokenizer
-from swerm.tokens.chat import TemplateRefused
-from swerm.tokens.dialect import TODAY
 from tests.factories import fill, hashes, pool
 
 SHIPPED = Path(find_spec("trl").origin).with_name("chat_templates")

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from swerm.diffs import BadDiff, parse_diff
-from swerm.files import read_rows
+from swerm.support.files import read_rows
 from tests.factories import diff, write_files
 
 LINES = st.sampled_from(

@@ -3,11 +3,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from swerm import index
 from swerm.errors import UserError
 from swerm.recipe import load_recipe
 from swerm.records import Label, Trajectory, upstream_repo
-from swerm.store import MARKER, Store
+from swerm.store import MARKER, Store, index
 from tests.factories import fill, hashes, pool, trajectory
 from tests.servers import wait_for
 

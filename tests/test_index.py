@@ -1,7 +1,7 @@
 import pytest
 
-from swerm import index
 from swerm.records import Label
+from swerm.store import index
 from tests.factories import trajectory
 
 

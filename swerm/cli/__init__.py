@@ -13,8 +13,8 @@ from cyclopts import App, Parameter
 
 import swerm
 from swerm.cli import datasets, imports, models, operations, publishing, rollouts, verdicts
-from swerm.console import warn
 from swerm.errors import Outage, UserError
+from swerm.support.console import warn
 
 app = App(
     name="swerm",

@@ -30,8 +30,8 @@ def build(
         manifest: Write exactly the rows that this manifest pins.
     """
     from swerm.errors import UserError
-    from swerm.pipeline import build
     from swerm.recipe import Recipe, load_recipe, with_flags
+    from swerm.stages import build
 
     base = load_recipe(recipe) if recipe else Recipe()
     mix = with_flags(base.mix, tokenizer=tokenizer, out=out, pool=pool, max_tokens=max_tokens, too_long=too_long)
@@ -50,8 +50,8 @@ def ablate(recipe: Path, *, store: str | None = None, tokenizer: str | None = No
     Args:
         store: A folder, an s3:// address, or the Hub id of a published pool.
     """
-    from swerm.pipeline import build
     from swerm.recipe import Ablate, load_recipe, with_flags
+    from swerm.stages import build
 
     base = load_recipe(recipe)
     plan = with_flags(base.ablate or Ablate(out=str(recipe.with_name("ablations"))), out=out)

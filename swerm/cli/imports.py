@@ -24,8 +24,8 @@ def import_(
         results: A results file that lies elsewhere.
         split: With test, the runs are never trained on.
     """
-    from swerm.pipeline.imports import import_runs
     from swerm.recipe import Import
+    from swerm.stages.imports import import_runs
 
     options = Import(path=path, policy=policy, source=source, results=results, split=split)
     return import_runs(store, [path, *more_paths], options, workers) > 0

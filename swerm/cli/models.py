@@ -31,8 +31,8 @@ def train(
         overwrite: Replace another trained model at --out. Without it, a recipe sets that model aside.
     """
     from swerm.outputs import Other
-    from swerm.pipeline import train
     from swerm.recipe import Recipe, Train, load_recipe, with_flags
+    from swerm.stages import train
 
     base = load_recipe(recipe) if recipe else Recipe()
     settings = with_flags(
@@ -74,8 +74,8 @@ def score(
         template: A Jinja file with another verifier's prompt.
         overwrite: Drop the scores that swerm wrote at --out, and score everything again.
     """
-    from swerm.pipeline.score import score_paths
-    from swerm.scoring.reward_model import RewardModel
+    from swerm.stages.score import score_paths
+    from swerm.verifiers.reward_model import RewardModel
 
     verifier = RewardModel.load(
         model, endpoint, server=server, max_tokens=max_tokens, template=template, concurrency=concurrency
@@ -103,8 +103,8 @@ def rerank(
         test_command: A shell command that exits with 0 for a good patch, or a folder with a TASK_ID.sh for each task.
         overwrite: Replace other predictions that swerm wrote at --out.
     """
-    from swerm.pipeline.rerank import rerank
     from swerm.recipe import Labelling, Sandboxes, with_flags
+    from swerm.stages.rerank import rerank
 
     settings = with_flags(Labelling(), workers=workers)
     return rerank(scores, out, method, tasks, test_command, Sandboxes(kind=sandbox), settings, overwrite=overwrite) > 0
@@ -129,6 +129,6 @@ def evaluate(
         benchmark_size: Also give rates over this many tasks, with the unjudged ones as failures.
         overwrite: Replace another report that swerm wrote at --report.
     """
-    from swerm.pipeline.evaluate import evaluate
+    from swerm.stages.evaluate import evaluate
 
     evaluate([scores, *more_scores], column, benchmark_size, report, json, overwrite=overwrite)

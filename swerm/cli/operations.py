@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from swerm.console import say
+from swerm.support.console import say
 
 
 def example(folder: Path) -> None:
@@ -20,7 +20,7 @@ def run(recipe: Path, *, dry_run: bool = False) -> None:
     """
     from swerm.cli.rollouts import collect
     from swerm.recipe import load_recipe
-    from swerm.worker import worker_process
+    from swerm.stages.worker import worker_process
 
     if dry_run:
         collect(recipe, dry_run=True)
@@ -28,7 +28,7 @@ def run(recipe: Path, *, dry_run: bool = False) -> None:
     loaded = load_recipe(recipe)
     with worker_process() as worker:
         worker.warm_up(loaded.tokenizer)  # On another core, during the slow imports below.
-        from swerm.pipeline.doctor import preflight
+        from swerm.stages.doctor import preflight
 
         preflight(loaded)
         from swerm.flows.launch import run_once
@@ -48,8 +48,8 @@ def schedule(
         work_pool: Deploy to this work pool and return. Default: serve the runs from this process.
         train: Also train in each run.
     """
-    from swerm.pipeline.doctor import preflight
     from swerm.recipe import load_recipe
+    from swerm.stages.doctor import preflight
 
     loaded = load_recipe(recipe)
     if work_pool is None:
@@ -61,7 +61,7 @@ def schedule(
 
 def status(recipe: Path | None = None, *, store: str | None = None, json: bool = False) -> None:
     """Show what a store holds. With a recipe, also what is left to do."""
-    from swerm.pipeline.status import show_status
+    from swerm.stages.status import show_status
 
     show_status(recipe, store, json)
 
@@ -73,14 +73,14 @@ def show(id: str, *, store: str = "store", prompt: bool = False) -> None:
         id: A trajectory's id, the start of one, or a task's id.
         prompt: Show the verifier's whole prompt instead.
     """
-    from swerm.pipeline.show import show
+    from swerm.stages.show import show
 
     show(id, store, prompt)
 
 
 def doctor(recipe: Path | None = None) -> bool:
     """Check what a recipe needs: files, extras, the engine, the disk, endpoints, keys and the Hub."""
-    from swerm.pipeline.doctor import doctor
     from swerm.recipe import load_recipe
+    from swerm.stages.doctor import doctor
 
     return not doctor(load_recipe(recipe) if recipe else None)

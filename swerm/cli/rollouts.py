@@ -9,8 +9,9 @@ def collect(recipe: Path, *, dry_run: bool = False) -> bool:
     Args:
         dry_run: Show the rollouts, images and cost that are left, and run nothing.
     """
-    from swerm.pipeline import collect, held_out, imports, tasks
+    from swerm.collectors import tasks
     from swerm.recipe import load_recipe
+    from swerm.stages import collect, held_out, imports
 
     loaded = load_recipe(recipe)
     selection = tasks.select_tasks(loaded)
@@ -28,9 +29,9 @@ def discard(*, policy: str, store: str = "store") -> None:
         policy: The policy's name, as swerm status shows it.
         store: A folder or an s3:// address.
     """
-    from swerm.console import say
-    from swerm.pipeline.discard import discard_rollouts
+    from swerm.stages.discard import discard_rollouts
     from swerm.store import Store
+    from swerm.support.console import say
 
     count = discard_rollouts(Store(store), policy)
     say(f"Discard: {count:,} rollouts of {policy} no longer count. `swerm collect` fills their slots again.")

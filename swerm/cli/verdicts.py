@@ -6,8 +6,9 @@ from typing import Literal
 
 def label(recipe: Path) -> bool:
     """Test the stored patches of the recipe's tasks, imported ones too, that have no up-to-date verdict of ours."""
-    from swerm.pipeline import label, tasks
+    from swerm.collectors import tasks
     from swerm.recipe import load_recipe
+    from swerm.stages import label
 
     loaded = load_recipe(recipe)
     return label.label(loaded, tasks.select_tasks(loaded)) > 0
@@ -44,8 +45,8 @@ def grade(
         disk_gb: The disk budget for the images that swerm pulls. Default: 200.
         sandbox: With local, trusted code runs on this host, and an image is a git repository's path.
     """
-    from swerm.pipeline.grade import grade_predictions
     from swerm.recipe import Labelling, Sandboxes, with_flags
+    from swerm.stages.grade import grade_predictions
 
     boxes = with_flags(Sandboxes(), kind=sandbox, memory_gb=memory_gb, mirror=mirror, disk_gb=disk_gb)
     settings = with_flags(

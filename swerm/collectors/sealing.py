@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from swerm import masking
 from swerm.errors import UserError
-from swerm.masking.trajectories import mask_trajectory
 from swerm.records import Trajectory, fingerprint, upstream_repo
+from swerm.support import masking
+from swerm.support.masking.trajectories import mask_trajectory
 
 MAX_TRAJECTORY_BYTES = 64 << 20
 _OTHER_COMMITS = re.compile(

@@ -9,11 +9,11 @@ from typing import Any
 
 import git
 
-from swerm.console import say
 from swerm.errors import require_extra
 from swerm.example.bugs import BUGS, Bug
-from swerm.files import write_json, write_jsonl, write_whole
 from swerm.outputs import Output, kinds
+from swerm.support.console import say
+from swerm.support.files import write_json, write_jsonl, write_whole
 
 RECIPE = Path(__file__).with_name("recipe.toml")
 NEXT_STEP = (

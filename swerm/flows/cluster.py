@@ -14,13 +14,13 @@ from prefect_ray import RayTaskRunner
 from prefect_ray.context import remote_options
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from swerm.console import Progress
+from swerm.collectors.rollouts.plan import BUDGET_SPENT, Executor, Tally
+from swerm.collectors.tasks import Selection
 from swerm.errors import UserError
-from swerm.parallel import by_size
-from swerm.pipeline.plan import BUDGET_SPENT, Executor, Tally
-from swerm.pipeline.tasks import Selection
 from swerm.recipe import Cluster, Recipe
 from swerm.sandboxes import open_engine
+from swerm.support.console import Progress
+from swerm.support.parallel import by_size
 
 
 @task(name="job", cache_policy=NO_CACHE, persist_result=False)

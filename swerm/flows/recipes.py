@@ -5,13 +5,14 @@ from pathlib import Path
 
 from prefect import flow
 
+from swerm.collectors import tasks
+from swerm.collectors.rollouts.plan import Tally
 from swerm.errors import Outage, UserError
 from swerm.flows.stages import show_table, stage, stage_apart
-from swerm.pipeline import build, collect, held_out, imports, label, publish, status, tasks, train
-from swerm.pipeline.plan import Tally
 from swerm.recipe import Recipe, load_recipe
+from swerm.stages import build, collect, held_out, imports, label, publish, status, train
+from swerm.stages.worker import worker_process
 from swerm.store import Store
-from swerm.worker import worker_process
 
 
 def _executor(recipe: Recipe, here: Callable[..., Tally]) -> Callable[..., Tally]:
@@ -53,7 +54,8 @@ def _study(recipe: Recipe, with_training: bool) -> None:
 def _tell_the_truth(failures: int) -> None:
     if failures:
         raise Outage(
-            f"{failures:,} files, rollouts or tests failed, as listed above. The rest is done; a new run retries them."
+            "run",
+            f"{failures:,} files, rollouts or tests failed, as listed above. The rest is done; a new run retries them.",
         )
 
 

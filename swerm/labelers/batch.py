@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from swerm.errors import Outage
 from swerm.labelers.grader import Grader
-from swerm.parallel import let_ctrl_c_interrupt
 from swerm.records import Task, Verdict
+from swerm.support.parallel import let_ctrl_c_interrupt
 
 T = TypeVar("T")
 

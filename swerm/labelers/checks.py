@@ -23,5 +23,5 @@ def passes(engine: Engine, task: Task, command: str, patch: str, seconds: float)
         bench = Bench(task, engine, digest, nullcontext())
         trial = bench.run(bench.screen(changes).changes, Mode(install=True, probe=False), seconds)
     if trial.broken:
-        raise Outage(f"image: {trial.broken}")
+        raise Outage("image", f"{trial.broken}")
     return bool(changes) and trial.exit_code == "0"

@@ -50,7 +50,7 @@ def run_controls(bench: Bench, settings: Labelling, blank: Control) -> ControlRu
     control = _control_from(gold, blank)
     if control.unusable:
         if control.network and any(map(shows_network_trouble, gold.trials)):
-            raise Outage(f"network: {control.unusable}, and its log shows that a host could not be reached")
+            raise Outage("network", f"{control.unusable}, and its log shows that a host could not be reached")
         return ControlRuns(control)
     unfixed, warm = _run_unfixed(bench, settings, control, gold.finished[0].bytecode)
     fault = _unfixed_fault(bench, settings, control, unfixed)

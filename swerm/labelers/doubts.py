@@ -135,7 +135,7 @@ class Doubts:
                     return
                 if not self._observe_gold().issuperset(broken):
                     return
-        raise Outage(f"host: the gold patch now fails {some(broken)} too, which it held in the stored controls")
+        raise Outage("host", f"the gold patch now fails {some(broken)} too, which it held in the stored controls")
 
     def check_the_network(self) -> None:
         """Raises Outage if a service that the tests need is down."""
@@ -165,7 +165,7 @@ class Doubts:
         unsteady = failed - unreached(trial, outcomes_of(trial, self.control), self._task)
         looks_like_an_outage = shows_network_trouble(trial) or not unsteady.isdisjoint(self._task.fail_to_pass)
         if self.control.network and failed and looks_like_an_outage:
-            raise Outage("network: the task's tests need it, and the gold patch fails too just now")
+            raise Outage("network", "the task's tests need it, and the gold patch fails too just now")
         self.note_gold(trial)
         counted = replace(self.control, gold_runs=self.control.gold_runs + 1)
         self.control = self._save(with_flaky(counted, self._task, failed, unsteady))

@@ -156,7 +156,7 @@ def find_gold_mode(bench: Bench, settings: Labelling, must_install: bool = False
 def _raise_if_the_host_is_at_fault(bench: Bench, tried: list[GoldRuns]) -> None:
     last = tried[-1]
     if last.mode.network and shows_network_trouble(last.trials[-1]):
-        raise Outage(f"network: {last.fault}, and its log shows that a host could not be reached")
+        raise Outage("network", f"{last.fault}, and its log shows that a host could not be reached")
     for runs in tried:
         if runs.trials[-1].cut_off and bench.engine.emulates(bench.digest):
-            raise Outage(f"image: {runs.fault}. It is built for another kind of processor, which this host emulates")
+            raise Outage("image", f"{runs.fault}. It is built for another kind of processor, which this host emulates")

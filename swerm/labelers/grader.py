@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from swerm.diffs import BadDiff
-from swerm.errors import Outage
+from swerm.errors import Failure, Outage
 from swerm.labelers import keys
 from swerm.labelers.controls import ControlRuns, run_controls
 from swerm.labelers.doubts import Unusable
@@ -132,14 +132,14 @@ class Grader:
             with self.working_on(task) as session:
                 return self._grade(task, patch, session, settle)
         except Unusable as fault:
-            return Verdict("error", f"unusable task: {fault}", instance_id=task.instance_id)
+            return Verdict.error(Failure("unusable task", str(fault)), task.instance_id)
         except Outage as outage:
-            return Verdict("error", str(outage), instance_id=task.instance_id)
+            return Verdict.error(outage.failure, task.instance_id)
 
     def _grade(self, task: Task, patch: str, session: _Session, settle: bool) -> Verdict | None:
         if len(patch) > MAX_PATCH_BYTES:
-            reason = f"patch: it is larger than the limit of {MAX_PATCH_BYTES >> 20} MiB"
-            return Verdict("error", reason, instance_id=task.instance_id)
+            reason = f"it is larger than the limit of {MAX_PATCH_BYTES >> 20} MiB"
+            return Verdict.error(Failure("patch", reason), task.instance_id)
         control = self.control(task)
         if control.unusable:
             raise Unusable(control.unusable)

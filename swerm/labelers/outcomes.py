@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from swerm.labelers.trial import Trial
-from swerm.masking import mask
 from swerm.records import Control, Outcomes, Task, Verdict
 from swerm.sandboxes.base import bounded
+from swerm.support.masking import mask
 
 NOT_FAILURES = ("PASSED", "XFAIL", "SKIPPED")
 STORED_LOG_BYTES = 1 << 20

@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 
 from swerm.errors import UserError
-from swerm.files import read_rows, write_json, write_jsonl
 from swerm.outputs.unrecorded import TASK_REPORTS
 from swerm.records import Task, Verdict
+from swerm.support.files import read_rows, write_json, write_jsonl
 
 RUN_ID = "swerm"
 NAME_BYTES = 180

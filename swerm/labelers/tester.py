@@ -125,7 +125,7 @@ class Tester:
             return self._usual
         gold = find_gold_mode(self.bench, self._settings, must_install=True)
         if gold.fault:
-            raise Outage(f"image: the patch changes compiled code, and {gold.fault}")
+            raise Outage("image", f"the patch changes compiled code, and {gold.fault}")
         return gold.mode
 
     def _run(self, screened: Screened, mode: Mode) -> tuple[Verdict, Trial]:
@@ -134,7 +134,7 @@ class Tester:
             seconds = deadline(self._control, self._settings)
         trial = self.bench.run_patiently(screened.changes, mode, seconds)
         if trial.broken:
-            raise Outage(f"image: {trial.broken}")
+            raise Outage("image", f"{trial.broken}")
         if trial.cut_off:  # This is the patch's fault only if the host can still run gold to its end.
             self._run_gold()
         return judge(trial, self._control), trial
@@ -144,5 +144,5 @@ class Tester:
         mode = replace(self._usual, bytecode=self._bytecode or b"")
         trial = self.bench.run_patiently(self.bench.gold.changes, mode, deadline(self._control, self._settings))
         if trial.broken or trial.cut_off:
-            raise Outage(f"host: with the gold patch too, {trial.broken or trial.cut_off}")
+            raise Outage("host", f"with the gold patch too, {trial.broken or trial.cut_off}")
         return trial

@@ -83,6 +83,6 @@ class Tree:
                     script = f'{FUNCTIONS}\n. "$SWERM_IO/setup.sh" >/dev/null 2>&1\n{command} 2>/dev/null'
                     result = box.run(script, _SECONDS)
                 if result.code is None:
-                    raise Outage(f"image: a look at its files did not end in {_SECONDS} s")
+                    raise Outage("image", f"a look at its files did not end in {_SECONDS} s")
                 self._answers[command] = result.output.decode(errors="surrogateescape")
             return self._answers[command]

@@ -165,7 +165,7 @@ class Bench:
             trial.log += output
             trial.test_log += output if word == "tests" else ""
         if int(said.get("free", [""])[-1] or 1024) < 1024:
-            raise Outage("engine: its disk is full")
+            raise Outage("engine", "its disk is full")
         trial.notes += said.get("note", [])
         trial.broken = said.get("broken", [""])[0]
         trial.applied = "unfit" not in said

@@ -9,11 +9,11 @@ from typing import Any
 import polars as pl
 
 from swerm.errors import UserError
-from swerm.manifest import Manifest
 from swerm.mixers import balance
 from swerm.mixers.mix import Candidates, make_manifest
-from swerm.names import public_name
 from swerm.recipe import Ablate, Mix
+from swerm.store.manifest import Manifest
+from swerm.support.names import public_name
 
 MAX_SOURCES_FOR_ALL_SUBSETS = 4
 Arms = dict[str, tuple[pl.Expr, dict[str, Any]]]

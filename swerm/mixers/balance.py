@@ -9,8 +9,8 @@ from math import gcd
 import polars as pl
 
 from swerm.errors import UserError
-from swerm.names import public_name
 from swerm.recipe import Mix
+from swerm.support.names import public_name
 
 _LABEL = pl.col("resolved")
 

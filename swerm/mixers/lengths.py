@@ -5,13 +5,13 @@ from pathlib import Path
 
 import polars as pl
 
-from swerm import masking
-from swerm.console import Progress, warn
-from swerm.masking.trajectories import masked_by_todays_rules
-from swerm.parallel import by_size, ordered_map
+from swerm.prompt.tokens import Tokenizer, Uncountable
 from swerm.records import Length, Trajectory, fingerprint
 from swerm.store import Store, from_row
-from swerm.tokens import Tokenizer, Uncountable
+from swerm.support import masking
+from swerm.support.console import Progress, warn
+from swerm.support.masking.trajectories import masked_by_todays_rules
+from swerm.support.parallel import by_size, ordered_map
 
 BODY = ["digest", "id", "task", "messages", "patch", "masking"]
 SAVE_EVERY = 5000

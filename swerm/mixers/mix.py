@@ -8,19 +8,20 @@ from itertools import starmap
 import polars as pl
 import pyarrow as pa
 
-from swerm import index, masking, prompt
+from swerm import prompt
 from swerm.errors import UserError
-from swerm.manifest import SPLITS, Manifest, Pin, without_local_paths
 from swerm.mixers import balance
 from swerm.mixers.filters import UNSOLVED, filter_training
 from swerm.mixers.held_out import NamedTask, split_rows
 from swerm.mixers.lengths import with_lengths
-from swerm.names import public_name
-from swerm.parallel import by_size
+from swerm.prompt.tokens import Tokenizer
 from swerm.recipe import Mix, Recipe
 from swerm.records import Trajectory
-from swerm.store import Store
-from swerm.tokens import Tokenizer
+from swerm.store import Store, index
+from swerm.store.manifest import SPLITS, Manifest, Pin, without_local_paths
+from swerm.support import masking
+from swerm.support.names import public_name
+from swerm.support.parallel import by_size
 
 TEXT_BATCH_BYTES = 32 << 20
 _KINDS = ["split", "source", "policy", "resolved", "origin"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from swerm.errors import UserError
-from swerm.hub import local_folder
+from swerm.support.hub import local_folder
 
 FORMAT = 1
 META_FILE = "swerm.json"

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from swerm.errors import UserError
-from swerm.hub import hub_id, local_folder
 from swerm.model import META_FILE, read_info
-from swerm.names import public_location
 from swerm.outputs import finished_work, kinds
-from swerm.parallel import cores, ordered_map
 from swerm.records import fingerprint
+from swerm.support.hub import hub_id, local_folder
+from swerm.support.names import public_location
+from swerm.support.parallel import cores, ordered_map
 
 ADAPTER_CONFIG = "adapter_config.json"
 BASE_KEY = "base_model_name_or_path"

@@ -7,11 +7,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from swerm.console import say
 from swerm.outputs.kinds import Kind
 from swerm.outputs.locks import locked
 from swerm.outputs.place import Place
 from swerm.outputs.record import Content, Occupied, Work, read_record
+from swerm.support.console import say
 
 Other = Literal["refuse", "replace", "set aside"]
 """What becomes of work of the same kind with another key. Only a folder can be set aside."""

@@ -6,9 +6,9 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from swerm.files import write_whole
 from swerm.outputs.kinds import Kind
 from swerm.outputs.record import FORMAT, Content, Occupied, Record, Work, read_record
+from swerm.support.files import write_whole
 
 
 class Place:

@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from swerm.manifest import FILE
 from swerm.outputs import Content, Occupied, Work, kinds
 from swerm.outputs.record import FORMAT, Record
 from swerm.publish.card import POOL, merged_card
 from swerm.publish.parts import File, Part
 from swerm.publish.repository import Repository
+from swerm.store.manifest import FILE
 
 CARD = "README.md"
 _LOADED = (".parquet", ".safetensors", ".index.json", "adapter_config.json")

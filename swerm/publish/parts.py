@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from swerm.errors import UserError
-from swerm.manifest import FILE, load_manifest, without_local_paths
 from swerm.model.files import published_files
 from swerm.outputs import Content, finished_work, kinds
 from swerm.outputs.kinds import Kind
 from swerm.publish.card import POOL, configs_in
+from swerm.store.manifest import FILE, load_manifest, without_local_paths
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,16 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from swerm import columns, masking
-from swerm.masking.trajectories import masked_by_todays_rules
 from swerm.mixers.lengths import length_key
-from swerm.names import public_text
 from swerm.outputs import Output, kinds
-from swerm.parallel import by_size
+from swerm.prompt.tokens import Tokenizer
 from swerm.publish.shards import GROUP_TOKENS, SHARD_TOKENS, stored_rows, with_public_names, write_shard
 from swerm.records import Control, Label, Length, Trajectory, fingerprint
-from swerm.store import FORMAT, MARKER, TABLES, Store, from_row, schema, to_table
-from swerm.tokens import Tokenizer
+from swerm.store import FORMAT, MARKER, TABLES, Store, columns, from_row, schema, to_table
+from swerm.support import masking
+from swerm.support.masking.trajectories import masked_by_todays_rules
+from swerm.support.names import public_text
+from swerm.support.parallel import by_size
 
 
 def _publishable(stored: dict[str, Any], held_out: bool) -> Trajectory:

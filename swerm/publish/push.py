@@ -16,16 +16,16 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils.tqdm import disable_progress_bars
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
-from swerm.console import say
 from swerm.errors import UserError
-from swerm.manifest import FILE, Manifest, load_manifest
-from swerm.masking import mask
 from swerm.outputs import kinds
-from swerm.parallel import cores, ordered_map
 from swerm.publish.changes import Changes, plan_changes
 from swerm.publish.parts import Part, parts_of
 from swerm.publish.repository import Repository
 from swerm.publish.secrets import find_secret
+from swerm.store.manifest import FILE, Manifest, load_manifest
+from swerm.support.console import say
+from swerm.support.masking import mask
+from swerm.support.parallel import cores, ordered_map
 
 FIRST_WAIT = 2.0
 R = TypeVar("R")

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import pyarrow.parquet as pq
 
-from swerm.masking import mask, may_hold_secret
-from swerm.names import PUBLIC_COLUMNS
+from swerm.support.masking import mask, may_hold_secret
+from swerm.support.names import PUBLIC_COLUMNS
 
 BATCH_ROWS = 64
 _TAG = re.compile(r"(<rm:call>[\w.-]+ |</?rm:[a-z]+/?>)")

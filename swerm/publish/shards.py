@@ -11,20 +11,20 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from swerm import columns, masking
-from swerm.console import Progress
 from swerm.errors import UserError
-from swerm.manifest import FILE, Manifest, Pin
-from swerm.masking.trajectories import masked_by_todays_rules
-from swerm.names import PUBLIC_COLUMNS
 from swerm.outputs import Output, kinds
-from swerm.parallel import by_size, ordered_map
 from swerm.prompt import ANSWERS, Chat
+from swerm.prompt.tokens import Tokenizer
 from swerm.publish.secrets import mask_prompt
 from swerm.records import Trajectory, fingerprint
-from swerm.spill import Spill
-from swerm.store import Store, from_row
-from swerm.tokens import Tokenizer
+from swerm.store import Store, columns, from_row
+from swerm.store.manifest import FILE, Manifest, Pin
+from swerm.support import masking
+from swerm.support.console import Progress
+from swerm.support.masking.trajectories import masked_by_todays_rules
+from swerm.support.names import PUBLIC_COLUMNS
+from swerm.support.parallel import by_size, ordered_map
+from swerm.support.spill import Spill
 
 SHARD_TOKENS = 256_000_000
 THREADS_FROM_TOKENS = 2000

@@ -1,6 +1,6 @@
 """The paper's hybrid reward. `swerm.reward.trl` and `swerm.reward.verl` adapt it to those trainers."""
 
-from swerm.scoring.attempts import BadAttempt, known, truth
+from swerm.verifiers.attempts import BadAttempt, known, truth
 
 
 def hybrid_reward(score: float, *, resolved: bool | None, finished: bool | None) -> float:

@@ -12,10 +12,10 @@ from swerm.recipe import Labelling, Sandboxes, with_flags
 from swerm.reward import hybrid_reward
 from swerm.reward.rollouts import check_names
 from swerm.sandboxes import open_engine
-from swerm.scoring.attempts import known, truth
-from swerm.scoring.reward_model import RewardModel
 from swerm.sources import load_tasks
 from swerm.store import Store
+from swerm.verifiers.attempts import known, truth
+from swerm.verifiers.reward_model import RewardModel
 
 
 class Rewarder:
@@ -50,13 +50,13 @@ class Rewarder:
         if resolved is not None:
             return resolved
         if not self._tasks and "resolved" in rollout:
-            raise Outage("the rollout's tests gave no verdict")
+            raise Outage("run", "the rollout's tests gave no verdict")
         name, patch = known(rollout.get("instance_id")), known(rollout.get("patch"))
         if name not in self._tasks or not isinstance(patch, str):
             raise UserError("A rollout needs `resolved`, or else a `patch` and the `instance_id` of one of `tasks`.")
         verdict = self._grader.grade(self._tasks[name], patch)
         if verdict.state == "error":
-            raise Outage(verdict.reason)
+            raise Outage(verdict.failure.cause, verdict.failure.detail)
         return verdict.state == "resolved"
 
     def __call__(self, rollout: Mapping[str, Any]) -> dict[str, float]:

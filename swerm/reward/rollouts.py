@@ -7,8 +7,8 @@ from typing import Any
 
 from swerm.diffs import BadDiff, parse_diff
 from swerm.messages import text
-from swerm.scoring.attempts import BadAttempt
-from swerm.tokens.chat import THINK_BLOCKS
+from swerm.prompt.tokens.chat import THINK_BLOCKS
+from swerm.verifiers.attempts import BadAttempt
 
 FIELDS = ("instance_id", "patch", "resolved", "finished")
 

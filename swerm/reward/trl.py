@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sized
 from typing import Any
 
-from swerm.console import warn
 from swerm.errors import Outage
-from swerm.parallel import ordered_map
 from swerm.reward.rewarder import Rewarder
 from swerm.reward.rollouts import FIELDS, check_names, patch_in_answer
-from swerm.scoring.attempts import BadAttempt
+from swerm.support.console import warn
+from swerm.support.parallel import ordered_map
+from swerm.verifiers.attempts import BadAttempt
 
 CONCURRENCY = 32
 TASK_COLUMNS = {"test_patch", "FAIL_TO_PASS", "problem_statement", "base_commit"}
@@ -79,7 +79,9 @@ def reward_function(*arguments: Any, **options: Any) -> Callable[..., list[float
         if log and rewards:
             log("swerm/outages", rewards.count(None) / len(rewards))
         if rewards and rewards.count(None) == len(rewards):
-            raise Outage("No rollout of the batch could be rewarded. Mend the outage above, and resume training.")
+            raise Outage(
+                "run", "No rollout of the batch could be rewarded. Mend the outage above, and resume training."
+            )
         return rewards
 
     return swerm_reward

@@ -15,12 +15,12 @@ from docker.errors import APIError, NotFound
 from docker.types import LogConfig
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from swerm.console import warn
 from swerm.errors import Outage, UserError
 from swerm.recipe import Sandboxes
 from swerm.sandboxes.base import Sandbox
 from swerm.sandboxes.images import Images
 from swerm.sandboxes.shell import FAILURES, SCRATCH, Shell, as_outage
+from swerm.support.console import warn
 
 OWNER = "swerm.owner"
 
@@ -141,7 +141,7 @@ class DockerEngine:
         name, memory = f"swerm-{uuid.uuid4().hex}", int(self.settings.memory_gb * 2**30)
         with self._changed:
             if self._closed.is_set():
-                raise Outage("the run was stopped")
+                raise Outage("run", "the run was stopped")
             self._live.add(name)
             self._starting += 1
         try:

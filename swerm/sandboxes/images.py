@@ -68,7 +68,7 @@ class Images:
     def _pull(self, name: str) -> str:
         # Every patch of a task asks for its image. One failure answers them all.
         if (failure := self._failed.get(name)) and time.monotonic() - failure[0] < 600:
-            raise Outage(failure[1])
+            raise Outage("image", failure[1])
         self.evict()
         try:
             Retrying(
@@ -79,8 +79,8 @@ class Images:
                 reraise=True,
             )(self._pull_once, name)
         except APIError as error:
-            self._failed[name] = time.monotonic(), f"image: could not pull {name}: {error.explanation}"
-            raise Outage(self._failed[name][1]) from None
+            self._failed[name] = time.monotonic(), f"could not pull {name}: {error.explanation}"
+            raise Outage("image", self._failed[name][1]) from None
         self._api.tag(name, OURS, fingerprint(name))
         return str(self._api.inspect_image(name)["Id"])
 

@@ -39,7 +39,7 @@ class LocalEngine:
             with git.Repo(image) as repo:
                 digest: str = repo.git.rev_parse("HEAD^{tree}")
         except git.GitError:
-            raise Outage(f"image: {image} is not a git repository with a commit") from None
+            raise Outage("image", f"{image} is not a git repository with a commit") from None
         self._paths[digest] = image
         return digest
 
@@ -116,6 +116,6 @@ class _Folder:
             _kill(process)
             self._engine.running.discard(process)
             if self._engine.closed:
-                raise Outage("the run was stopped")
+                raise Outage("run", "the run was stopped")
             output.seek(0)
             return Result(bounded(iter(lambda: output.read(1 << 16), b"")), None if late else code)

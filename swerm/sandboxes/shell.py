@@ -39,7 +39,7 @@ def as_outage() -> Iterator[None]:
     try:
         yield
     except FAILURES as error:
-        raise Outage(f"engine: {getattr(error, 'explanation', None) or error}") from error
+        raise Outage("engine", f"{getattr(error, 'explanation', None) or error}") from error
 
 
 def _after(mark: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -72,7 +72,7 @@ class Shell:
         result = self._exchange(f"head -c {archive.tell()} | {unpack}", archive.getvalue(), 300)
         if result.code != 0:
             raise Outage(
-                f"engine: could not copy files into a container: {result.output[-200:].decode(errors='replace')}"
+                "engine", f"could not copy files into a container: {result.output[-200:].decode(errors='replace')}"
             )
 
     def run(self, script: str, seconds: float) -> Result:
@@ -88,7 +88,7 @@ class Shell:
             self._disconnect()
         routes = self.run("cat /proc/net/route", 60)
         if routes.code != 0 or routes.output.strip().count(b"\n"):  # The first line is a heading.
-            raise Outage("engine: it could not take the network away from a container")
+            raise Outage("engine", "it could not take the network away from a container")
 
     def _exchange(self, command: str, data: bytes, seconds: float) -> Result:
         """Only what comes between the two marks is the command's, so nothing that was printed earlier counts."""
@@ -121,7 +121,7 @@ class Shell:
             if codes:
                 return Result(received, codes[0])
             if not late:
-                raise Outage("engine: the container was stopped from outside")
+                raise Outage("engine", "the container was stopped from outside")
             self._remove_container()  # An engine that cannot do this is down, and the test was not slow.
         return Result(received, None)
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from swerm.errors import UserError
-from swerm.files import Row, read_rows
-from swerm.hub import hub_id, stream_rows
 from swerm.records import Task
 from swerm.sources import gym, rebench, smith, verified
 from swerm.sources.rows import Refused
+from swerm.support.files import Row, read_rows
+from swerm.support.hub import hub_id, stream_rows
 
 # The first source that recognises a row reads it.
 SOURCES: list[tuple[Callable[[Row], bool], Callable[[Row], Task]]] = [

@@ -2,9 +2,9 @@
 
 import re
 
-from swerm.files import Row
 from swerm.records import Task
 from swerm.sources.rows import files_to_run, make_task, with_arguments
+from swerm.support.files import Row
 
 _PIP = "python -m pip install"
 _EDITABLE = f"{_PIP} -e ."

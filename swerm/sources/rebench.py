@@ -5,9 +5,9 @@ import re
 import shlex
 from typing import Any
 
-from swerm.files import Row
 from swerm.records import Task
 from swerm.sources.rows import Refused, files_to_run, make_task, parser_name, with_arguments
+from swerm.support.files import Row
 
 # `$NAME`, `${NAME}`, and `${NAME:-word}` or `${NAME:+word}` where the word holds nothing that a shell would run.
 _REFERENCE = r"\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*(?::?[-+](?:[\w/:.,=@%+ -]|\$[A-Za-z_])*)?\}"

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from swerm.diffs import parse_diff
-from swerm.files import Row
 from swerm.records import Task, upstream_repo
+from swerm.support.files import Row
 
 # "csv" has no dot in the official harnesses either.
 _NOT_TESTS = (".json", ".png", "csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", ".yml", ".yaml", ".toml")

@@ -3,9 +3,9 @@
 import re
 
 from swerm.diffs import Change, parse_diff
-from swerm.files import Row
 from swerm.records import Task, upstream_repo
 from swerm.sources.rows import Refused, listed_tests, make_task, with_arguments
+from swerm.support.files import Row
 
 _FLAGS = "--disable-warnings --color=no --tb=no --verbose"
 _DEFAULT = (f"pytest {_FLAGS}", "pytest_verbose")

@@ -2,9 +2,9 @@
 
 import re
 
-from swerm.files import Row
 from swerm.records import Task
 from swerm.sources.rows import Refused, files_to_run, make_task, parser_name, with_arguments
+from swerm.support.files import Row
 
 _PIP = "python -m pip install "
 _DJANGO = "./tests/runtests.py --verbosity 2 --settings=test_sqlite --parallel 1"

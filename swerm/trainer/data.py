@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from swerm.errors import UserError
-from swerm.hub import hub_id, local_folder
-from swerm.manifest import FILE, load_manifest
 from swerm.model import window_of
-from swerm.tokens import Tokenizer
-from swerm.tokens.chat import TemplateRefused
+from swerm.prompt.tokens import Tokenizer
+from swerm.prompt.tokens.chat import TemplateRefused
+from swerm.store.manifest import FILE, load_manifest
+from swerm.support.hub import hub_id, local_folder
 
 Row = dict[str, Any]
 CHECKED_ROWS = 16

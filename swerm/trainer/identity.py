@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from swerm.manifest import Manifest
 from swerm.model.files import weights_fingerprint
 from swerm.outputs import finished_work, kinds
 from swerm.recipe import Train
 from swerm.records import fingerprint
+from swerm.store.manifest import Manifest
 
 CANNOT_CHANGE_WEIGHTS = {
     *("out", "shard", "context_parallel", "recompute"),

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from swerm.files import write_jsonl
 from swerm.outputs import Output
+from swerm.support.files import write_jsonl
 
 FILE = "metrics.jsonl"
 

@@ -12,21 +12,22 @@ from pathlib import Path
 import torch
 from accelerate import Accelerator
 
-from swerm.console import Progress, say, warn
 from swerm.errors import UserError
-from swerm.files import write_jsonl
+from swerm.evaluation import held_out
 from swerm.model import UNCALIBRATED, ModelInfo
 from swerm.model.loading import best_device, load_for_training
 from swerm.model.local import LocalScorer
 from swerm.outputs import Output
-from swerm.parallel import by_size
+from swerm.prompt.tokens import Tokenizer
 from swerm.recipe import Train
-from swerm.scoring import held_out, probes
-from swerm.tokens import Tokenizer
+from swerm.support.console import Progress, say, warn
+from swerm.support.files import write_jsonl
+from swerm.support.parallel import by_size
 from swerm.trainer import checkpoints, log
 from swerm.trainer.data import Dataset, Row
 from swerm.trainer.saving import gathered_weights, save_description, save_weights
 from swerm.trainer.step import Example, Learner
+from swerm.verifiers import probes
 
 Margins = Callable[[list[Row]], dict[int, float]]
 """Gives the margin of each row of a batch, by its place there."""

@@ -8,8 +8,8 @@ import transformers
 from swerm import prompt
 from swerm.model import META_FILE, ModelInfo
 from swerm.model.loading import load_for_training
-from swerm.names import public_location
 from swerm.recipe import Train
+from swerm.support.names import public_location
 from swerm.trainer.step import Learner
 
 CARD = """---

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from swerm import index
-from swerm.collectors.importer import import_into
+from swerm.collectors.imports.importer import import_into
 from swerm.recipe import Import
 from swerm.records import Trajectory
-from swerm.store import Store
+from swerm.store import Store, index
 from tests.collectors.samples import lines
 
 SUBMITTED = {"exit_status": "submitted"}

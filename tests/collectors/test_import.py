@@ -13,10 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from swerm import index
-from swerm.files import read_rows
 from swerm.prompt import Renderer
-from swerm.store import Store
+from swerm.store import Store, index
+from swerm.support.files import read_rows
 from tests import servers
 from tests.collectors.runs import stored
 from tests.collectors.samples import CHAT, LEAK, MINI, NAME, ROW, SAMPLES, lines
@@ -300,8 +299,8 @@ def test_the_real_runs_build(real, tmp_path, swerm):
 def test_lengths_equal_transformers_on_every_real_trajectory(real, name):
     from transformers import AutoTokenizer
 
-    from swerm.parallel import by_size
-    from swerm.tokens import Tokenizer
+    from swerm.prompt.tokens import Tokenizer
+    from swerm.support.parallel import by_size
     from tests.factories import SMOL, qwen_vocabulary
 
     location = SMOL if name == "smol" else str(qwen_vocabulary() / "hf")

@@ -14,11 +14,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swerm import index
 from swerm.messages import conversation
 from swerm.prompt import Renderer
 from swerm.records import Label, Message, Retirement
-from swerm.store import TABLES, Store
+from swerm.store import TABLES, Store, index
 from tests.collectors import samples
 from tests.collectors.runs import (
     SUBMITTED,

@@ -2,9 +2,9 @@
 
 import pytest
 
-from swerm import index
-from swerm.collectors.formats.endings import why_cut_short
+from swerm.collectors.imports.formats.endings import why_cut_short
 from swerm.records import Label
+from swerm.store import index
 from tests.collectors import samples
 from tests.collectors.runs import (
     SUBMITTED,

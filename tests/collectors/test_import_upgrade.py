@@ -12,8 +12,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from swerm import index
-from swerm.store import Store
+from swerm.store import Store, index
 from tests.collectors.runs import (
     SUBMITTED,
     atif,

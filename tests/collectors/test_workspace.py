@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swerm.collectors import edits
-from swerm.collectors.workspace import Workspace
+from swerm.collectors.rollouts import edits
+from swerm.collectors.rollouts.workspace import Workspace
 from swerm.diffs import parse_diff
 from swerm.labelers.grader import Grader
 from swerm.recipe import Labelling, Sandboxes

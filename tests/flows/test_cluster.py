@@ -11,9 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from swerm import index
 from swerm.records import Trajectory
-from swerm.store import Store
+from swerm.store import Store, index
 from tests import servers
 from tests.factories import fill, hashes, pool
 from tests.flows.s3 import address, s3_server

@@ -12,10 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 import cloudpickle
 import pytest
 
-from swerm import lease
-from swerm.lease import Lease, LeaseHeld, LeaseLost
 from swerm.records import Trajectory
-from swerm.store import Store
+from swerm.store import Store, lease
+from swerm.store.lease import Lease, LeaseHeld, LeaseLost
 from tests import servers
 from tests.factories import pool
 from tests.recipes import example_script, local_recipe
@@ -143,7 +142,7 @@ def test_an_interrupted_upload_leaves_no_damaged_part(s3, trouble):
 def test_forked_workers_read_and_write_on_s3_without_crossing_replies(s3):
     program = """
 import os, sys
-from swerm.parallel import ordered_map
+from swerm.support.parallel import ordered_map
 from swerm.store import Store
 store = Store(sys.argv[1], create=True)
 def echo(number):

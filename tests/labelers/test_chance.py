@@ -12,9 +12,9 @@ import pytest
 from swerm.labelers.batch import grade_all
 from swerm.labelers.grader import Grader
 from swerm.labelers.trial import Bench, Trial
-from swerm.pipeline.grade import grade_predictions
 from swerm.recipe import Labelling, Sandboxes
 from swerm.records import Control, Task, Verdict
+from swerm.stages.grade import grade_predictions
 from tests.labelers.worlds import World, code, shell_row, shell_task
 from tests.projects import ADD, BUGGY, DOUBLE, FIXED, NEW_TEST, OLD_TESTS, patch, task
 

@@ -9,14 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.common import write_jsonl
-from swerm import index
 from swerm.errors import Outage
 from swerm.labelers import keys
 from swerm.labelers.grader import Grader
 from swerm.recipe import Labelling, Sandboxes
 from swerm.records import Control, Label, Task
 from swerm.sandboxes import open_engine
-from swerm.store import Store
+from swerm.store import Store, index
 from tests import testbed
 from tests.factories import trajectory
 from tests.labelers.worlds import World, code, commit, shell_row, shell_task

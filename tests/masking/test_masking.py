@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swerm.masking import MASK, mask, may_hold_secret
 from swerm.publish.secrets import mask_prompt
 from swerm.records import Message, ToolCall, Trajectory
 from swerm.store import Store
+from swerm.support.masking import MASK, mask, may_hold_secret
 from tests.factories import trajectory
 from tests.masking.samples import HONEST, secrets
 

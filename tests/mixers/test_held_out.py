@@ -7,16 +7,16 @@ import polars as pl
 import pytest
 
 from benchmarks.common import write_jsonl
+from swerm.collectors.tasks import select_tasks
 from swerm.errors import UserError
-from swerm.manifest import load_manifest
 from swerm.mixers.held_out import EXCLUDED, IN_HELD_OUT_SPLIT, SAME_ISSUE, NamedTask
 from swerm.mixers.issues import find_issues
 from swerm.mixers.mix import split_store
-from swerm.pipeline.held_out import check_split
-from swerm.pipeline.tasks import select_tasks
 from swerm.recipe import Mix, Recipe, load_recipe
 from swerm.records import Trajectory
+from swerm.stages.held_out import check_split
 from swerm.store import Store
+from swerm.store.manifest import load_manifest
 from tests.factories import fill, pool, trajectory
 from tests.recipes import write_recipe
 from tests.testbed import jsonl

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from benchmarks.common import write_jsonl
 from swerm.errors import UserError
-from swerm.manifest import load_manifest
 from swerm.mixers import balance
 from swerm.recipe import Mix
 from swerm.records import Control, Label
 from swerm.store import Store
+from swerm.store.manifest import load_manifest
 from tests import servers
 from tests.factories import fill, hashes, pool, trajectory
 from tests.recipes import write_recipe

@@ -11,13 +11,13 @@ import yaml
 
 from benchmarks.common import write_jsonl
 from swerm.errors import UserError
-from swerm.manifest import load_manifest
-from swerm.masking import MASK
-from swerm.names import public_location, public_name
+from swerm.prompt.tokens import Tokenizer
 from swerm.publish.card import merged_card
 from swerm.publish.secrets import find_secret
 from swerm.records import Control, Length, Message, ToolCall
-from swerm.tokens import Tokenizer
+from swerm.store.manifest import load_manifest
+from swerm.support.masking import MASK
+from swerm.support.names import public_location, public_name
 from tests.factories import fill, hashes, pool, write_files
 from tests.masking.samples import secrets
 from tests.recipes import write_recipe

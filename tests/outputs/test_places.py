@@ -1,8 +1,8 @@
 import pytest
 
 from swerm.outputs import Occupied
-from swerm.pipeline.places import check_places
 from swerm.recipe import load_recipe
+from swerm.stages.places import check_places
 from tests.factories import write_files
 from tests.recipes import write_recipe
 

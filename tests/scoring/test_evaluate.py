@@ -12,9 +12,9 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.common import write_jsonl
-from swerm.scoring.evaluation import difference, evaluate
-from swerm.scoring.held_out import fit_calibration
-from swerm.scoring.metrics import sigmoid
+from swerm.evaluation.figures import difference, evaluate
+from swerm.evaluation.held_out import fit_calibration
+from swerm.evaluation.metrics import sigmoid
 
 CANDIDATES = st.lists(st.tuples(st.booleans(), st.sampled_from([0, 0.1, 0.25, 0.5, 0.93, 1.0])), min_size=1, max_size=6)
 CLEAN = "instance_id,resolved,score\na,1,0.9\na,0,0.25\nb,0,0.5\nb,1,0.125\n"

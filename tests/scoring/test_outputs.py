@@ -8,9 +8,9 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from benchmarks.common import write_jsonl
-from swerm.masking import MASK
-from swerm.scoring.reward_model import RewardModel
 from swerm.store import Store
+from swerm.support.masking import MASK
+from swerm.verifiers.reward_model import RewardModel
 from tests.collectors.samples import MINI
 from tests.factories import diff, fill, hashes, pool, trajectory, write_files
 from tests.scoring.stand_in import Inference

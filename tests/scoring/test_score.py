@@ -4,7 +4,7 @@ from benchmarks.common import write_jsonl
 from swerm import RewardModel
 from swerm.errors import Outage, UserError
 from swerm.example.bugs import BUGS
-from swerm.scoring import remote
+from swerm.verifiers import remote
 from tests import testbed
 from tests.collectors.samples import MINI
 from tests.factories import diff, fill, pool, trajectory, write_files

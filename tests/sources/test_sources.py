@@ -7,9 +7,9 @@ import pytest
 
 from benchmarks.common import peer_python, write_jsonl
 from swerm.errors import UserError
-from swerm.files import read_rows
 from swerm.labelers.parsers import PARSERS
 from swerm.sources import load_tasks, to_task
+from swerm.support.files import read_rows
 from tests.factories import diff
 
 ROW = {

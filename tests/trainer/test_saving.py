@@ -12,10 +12,10 @@ from swerm.errors import UserError
 from swerm.model import read_info
 from swerm.model.files import base_of, published_files
 from swerm.outputs import Occupied, Output, kinds
-from swerm.pipeline.build import ablate
-from swerm.pipeline.train import study_table, train_arm
 from swerm.recipe import load_recipe
 from swerm.records import Trajectory
+from swerm.stages.build import ablate
+from swerm.stages.train import study_table, train_arm
 from swerm.store import Store
 from swerm.trainer.loop import Run
 from tests import servers

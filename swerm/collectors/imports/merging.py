@@ -1,0 +1,84 @@
+"""Merges another store, or a published pool, into a store."""
+
+from collections import defaultdict
+from dataclasses import fields
+from typing import Any
+
+from swerm.collectors.imports.findings import OUTLINE_FIELDS, Outline
+from swerm.collectors.imports.holdings import Holdings
+from swerm.collectors.imports.revising import Naming, Revision, revise
+from swerm.recipe import Import
+from swerm.records import Control, Label, Length, Retirement, Trajectory, Verdict
+from swerm.store import TABLES, Store, from_row
+from swerm.support.masking.trajectories import masked_by_todays_rules
+
+_KEYS: dict[type, tuple[str, ...]] = {
+    # A pool marks a held-out row without giving it a new digest.
+    Trajectory: ("digest", "revision", "held_out"),
+    Verdict: ("key", "state"),
+    Control: ("key", "instance_id", "revision", "unusable"),
+    Label: ("trajectory_id", "resolved", "grader", "revision", "verdict_key"),
+    Length: ("digest", "counter"),
+}
+
+
+def _key(kind: type, row: dict[str, object]) -> tuple[object, ...]:
+    """A pool leaves out columns, which then read as null there and as empty here."""
+    values = (row[name] for name in _key_names(kind))
+    return tuple("" if value is None else value for value in values)
+
+
+def _key_names(kind: type) -> tuple[str, ...]:
+    return _KEYS.get(kind) or tuple(column.name for column in fields(kind))
+
+
+def _copy(kind: type, source: Store, target: Store) -> int:
+    """Returns the number of secrets that older rules had missed."""
+    masked = 0
+    held = {_key(kind, row) for part in target.scan(kind, *_key_names(kind)) for row in part.to_pylist()}
+    for part in source.scan(kind, *(column.name for column in fields(kind))):
+        missing = {_key(kind, row): row for row in part.to_pylist() if _key(kind, row) not in held}
+        # A pool's controls have no key, which a record must have.
+        blanks = {"key": "", "basis": "", "image_digest": ""} if kind is Control else {}
+        rows = (blanks | {name: value for name, value in row.items() if value is not None} for row in missing.values())
+        records: list[Any] = [from_row(kind, row) for row in rows]
+        if kind is Trajectory:
+            masked -= sum(record.masked for record in records)
+            records = list(map(masked_by_todays_rules, records))
+            masked += sum(record.masked for record in records)
+        target.add(records)
+        held.update(missing)
+    return masked
+
+
+def _outlines(store: Store) -> dict[str, Outline]:
+    from swerm.store import index
+
+    rows = index.trajectories(store, *OUTLINE_FIELDS).select(OUTLINE_FIELDS)
+    return {row[0]: Outline(*row) for row in rows.iter_rows()}
+
+
+def merge(
+    source: Store, target: Store, aside: Store, options: Import
+) -> tuple[list[tuple[Outline | None, Outline]], int]:
+    """Copies every record, earlier revisions too, so that the source's manifests work on the target.
+
+    Returns each of the source's rows that counts, as the target had it before and as it has it now, and the
+    number of secrets that were masked.
+    """
+    before = _outlines(target)
+    # What takes a row out of the index goes in before the row, in case the merge is interrupted.
+    kinds = sorted(TABLES, key=lambda kind: kind is not Retirement)
+    masked = sum(_copy(kind, source, target) for kind in kinds)
+    marks = defaultdict(set)
+    for identity, held_out in target.columns(Trajectory, "id", "held_out").iter_rows():
+        marks[identity].add(bool(held_out))
+    merged = _outlines(target)
+    rows = [merged[identity] for identity in _outlines(source) if identity in merged]
+    revisions = []
+    for row in rows:
+        naming = Naming(row.policy, row.source, True in marks[row.id]).under(options)
+        if naming != Naming.of(row) or len(marks[row.id]) > 1:
+            revisions.append(Revision(row.id, naming))
+    changed = revise(revisions, Holdings(target, aside))
+    return [(before.get(row.id), changed.get(row.id, row)) for row in rows], masked

@@ -1,0 +1,166 @@
+"""Writes a new revision of each stored row of which an import has learnt more, and keeps our labels true to it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from swerm.collectors.imports import formats
+from swerm.collectors.imports.checking import has_request, plain_policy
+from swerm.collectors.imports.findings import Found, Outline, outline
+from swerm.collectors.imports.formats.endings import NO_END
+from swerm.collectors.imports.holdings import Holdings
+from swerm.collectors.sealing import actions_of, amended
+from swerm.recipe import Import
+from swerm.records import Label, Trajectory, fingerprint
+from swerm.store import PART_BYTES
+from swerm.support.masking import mask
+from swerm.support.parallel import by_size
+
+_USUAL_SIZE = 200_000
+
+
+@dataclass(frozen=True)
+class Naming:
+    policy: str
+    source: str
+    held_out: bool
+
+    @classmethod
+    def of(cls, row: Outline | Trajectory) -> "Naming":
+        return cls(row.policy, row.source, row.held_out)
+
+    def after(self, stored: Outline) -> "Naming":
+        """The stored names may be the user's, so they stay. What was held out stays held out."""
+        policy = self.policy if plain_policy(stored.policy) == self.policy else stored.policy
+        return Naming(policy, stored.source, self.held_out or stored.held_out)
+
+    def under(self, options: Import) -> "Naming":
+        held_out = self.held_out or options.split == "test"
+        return Naming(options.policy or self.policy, options.source or self.source, held_out)
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What one row is to become."""
+
+    id: str
+    naming: Naming
+    readings: list[Found] = field(default_factory=list)
+    wrong_prediction: bool = False
+    """Whether the patch that it took from a predictions file may be another attempt's."""
+    solved: bool = False
+    """Whether it is published as resolved. An empty patch is then not the one that was judged."""
+
+
+def is_stored_as(stored: Outline, read: Outline) -> bool:
+    """A digest has a suffix where an earlier revision had taken it."""
+    same_text = stored.digest.partition("-")[0] == read.digest.partition("-")[0]
+    return same_text and stored.finished == read.finished and Naming.of(stored) == Naming.of(read)
+
+
+def same_patch(one: str | None, other: str | None) -> bool:
+    """Whether a verdict on the one holds for the other. They may have been masked by different rules."""
+    return one == other or (one is not None and other is not None and mask(one) == mask(other))
+
+
+def _fullness(trajectory: Trajectory) -> tuple[object, ...]:
+    """Orders the records of one attempt, in the same way whatever the order in which they came."""
+    knows_end = trajectory.finished is not None and trajectory.cut_short != NO_END
+    seen = "\n".join(message.content for message in trajectory.messages)
+    return (
+        trajectory.reader,
+        trajectory.masking,
+        knows_end,
+        bool(trajectory.exit_status),
+        len(trajectory.messages),
+        len(seen),
+        fingerprint(trajectory.task, seen, actions_of(trajectory), trajectory.exit_status, trajectory.finished),
+    )
+
+
+def _revised(revision: Revision, stored: Trajectory, records: Mapping[str, Trajectory]) -> Trajectory:
+    readings = [records[found.row.digest] for found in revision.readings]
+    fullest = max([*readings, stored], key=_fullness)
+    # A patch that came from predictions stays when the trajectory is imported again without them.
+    patches = [records[found.row.digest].patch for found in revision.readings if found.predicted]
+    patches += [record.patch for record in (fullest, stored) if (record.patch or "").strip()]
+    patches += [record.patch for record in (*readings, stored) if record.patch is not None]
+    patch = patches[0] if patches else None
+    if revision.wrong_prediction or (revision.solved and not (patch or "").strip()):
+        patch = None
+    if patch and patch != fullest.patch:  # It may be from a row that older rules masked.
+        patch = mask(patch)
+    run = fullest.run if stored.reader < formats.VERSION else stored.run
+    # A stream knows best how the attempt ended, but only the session that printed it has the request.
+    task = next((record.task for record in (fullest, *readings, stored) if has_request(record)), fullest.task)
+    return amended(fullest, task=task, patch=patch, run=run, **vars(revision.naming))
+
+
+def revise(revisions: list[Revision], holdings: Holdings) -> dict[str, Outline]:
+    """Returns the rows that changed, as they are now."""
+    if not revisions:
+        return {}
+    from swerm.store import index
+
+    store = holdings.store
+    changed: dict[str, Outline] = {}
+    ids = [revision.id for revision in revisions]
+    standing = index.trajectories(store, "held_out")
+    current = {row["id"]: row for row in standing.filter(standing["id"].is_in(ids)).iter_rows(named=True)}
+    taken = set(store.columns(Trajectory, "digest")["digest"])
+    ours = _our_labels(holdings, ids)
+    for batch in by_size(revisions, _size, 4 * PART_BYTES):
+        digests = {current[revision.id]["digest"] for revision in batch}
+        before = {record.id: record for record in store.find(Trajectory, "digest", digests)}
+        read = {found.row.digest for revision in batch for found in revision.readings}
+        records = {record.digest: record for record in holdings.load(read)}
+        rows, withdrawals = [], []
+        for revision in batch:
+            stored = before[revision.id]
+            row = _revised(revision, stored, records)
+            if is_stored_as(outline(stored), outline(row)) and current[row.id]["held_out"] == row.held_out:
+                continue
+            number = (current[row.id]["revision"] or 0) + 1
+            digest = f"{row.digest}-{number}" if row.digest in taken else row.digest
+            rows.append(replace(row, revision=number, digest=digest))
+            if row.id in ours and not same_patch(stored.patch, row.patch):
+                withdrawals.append(Label(row.id, None, ours[row.id].grader, revision=ours[row.id].revision + 1))
+        store.add(withdrawals)  # They go first, so that no crash leaves a label on a patch that it did not judge.
+        store.add(rows)
+        changed |= {row.id: outline(row) for row in rows}
+    return changed
+
+
+def _size(revision: Revision) -> int:
+    return sum(found.size for found in revision.readings) or _USUAL_SIZE
+
+
+def _our_labels(holdings: Holdings, ids: Iterable[str]) -> dict[str, Label]:
+    from swerm.store import index
+
+    ours = index.newest_labels(holdings.store)[0]
+    ours = ours.filter(ours["trajectory_id"].is_in(list(ids))).fill_null("")
+    return {label["trajectory_id"]: Label(**label) for label in ours.iter_rows(named=True)}
+
+
+def carry_our_labels(successors: Mapping[str, str | None], holdings: Holdings) -> None:
+    """Our verdict is on a patch for a task. It passes to a row's successor only if both are the same."""
+    pairs = {old: new for old, new in successors.items() if new and old in holdings.rows}
+    if not pairs:
+        return
+    from swerm.store import index
+
+    ours = _our_labels(holdings, [*pairs, *pairs.values()])
+    pairs = {old: new for old, new in pairs.items() if old in ours and new not in ours}
+    standing = index.trajectories(holdings.store)
+    digests = standing.filter(standing["id"].is_in([*pairs, *pairs.values()]))["digest"].to_list()
+    rows = {
+        row["id"]: row for row in holdings.store.rows(Trajectory, "digest", digests, ["id", "instance_id", "patch"])
+    }
+    holdings.store.add(
+        [
+            replace(ours[old], trajectory_id=new)
+            for old, new in pairs.items()
+            if rows[old]["instance_id"] == rows[new]["instance_id"]
+            and same_patch(rows[old]["patch"], rows[new]["patch"])
+        ]
+    )

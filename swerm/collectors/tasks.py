@@ -1,0 +1,65 @@
+"""The tasks that a recipe's sources select."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from swerm.labelers.parsers import PARSERS
+from swerm.recipe import Recipe, Source
+from swerm.records import Control, Task, fingerprint, upstream_repo
+from swerm.sources import stream_tasks
+from swerm.store import Store
+from swerm.support.console import warn
+
+Selection = list[tuple[Source, Task]]
+
+
+def _select(source: Source, seed: int, for_rollouts: bool, begun: set[str]) -> list[Task]:
+    """Holds no more than `limit` tasks at a time: all of a large source takes gigabytes."""
+    repos = set(map(upstream_repo, source.repos))
+    refused: dict[str, str] = {}
+    unfit: dict[str, str] = {}
+
+    def is_wanted(name: str) -> bool:
+        is_named = not source.instance_ids or any(fnmatchcase(name.lower(), g.lower()) for g in source.instance_ids)
+        return is_named and name not in refused
+
+    def fit_tasks() -> Iterator[Task]:
+        for task in stream_tasks(source.tasks, is_wanted, refused):
+            if repos and task.repo not in repos:
+                continue
+            if task.parser not in PARSERS:
+                unfit[task.instance_id] = f"no parser `{task.parser}`"
+            elif for_rollouts and not task.statement:
+                unfit[task.instance_id] = "no statement"
+            else:
+                yield task
+
+    def rank(task: Task) -> tuple[bool, str]:
+        """A hash keeps a small sample inside a larger one. Begun tasks keep their places as the source grows."""
+        return task.instance_id not in begun, fingerprint(seed, task.instance_id)
+
+    def best() -> list[Task]:
+        return heapq.nsmallest(source.limit, fit_tasks(), rank) if source.limit else list(fit_tasks())
+
+    tasks = best()
+    if source.limit and any(task.instance_id in refused for task in tasks):
+        tasks = best()  # A later row contradicted one of them, so its place goes to the next.
+    tasks = [task for task in tasks if task.instance_id not in refused]
+    skipped = "".join(f"; skipped {n:,}: {why}" for why, n in Counter((unfit | refused).values()).items())
+    warn(f"Source {source.name}: {len(tasks):,} tasks{skipped}")
+    return tasks
+
+
+def select_tasks(recipe: Recipe, store: Store | None = None) -> Selection:
+    """In image order. A task that two sources hold belongs to the held-out one, or else to the first."""
+    chosen: dict[str, tuple[Source, Task]] = {}
+    begun = set()
+    if any(source.limit for source in recipe.sources):
+        store = store or Store(recipe.store, create=True)
+        begun = set(store.columns(Control, "instance_id")["instance_id"])
+    for source in sorted(recipe.sources, key=lambda source: source.split != "test"):
+        for task in _select(source, recipe.seed, bool(recipe.policies_of(source) and recipe.samples_of(source)), begun):
+            chosen.setdefault(task.instance_id.lower(), (source, task))
+    return sorted(chosen.values(), key=lambda pair: (pair[1].image, pair[1].instance_id))

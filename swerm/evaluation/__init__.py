@@ -1,0 +1,1 @@
+"""Metrics, intervals, calibration, score tables and the report."""

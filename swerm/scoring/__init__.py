@@ -1,1 +1,0 @@
-"""Scorers, calibration, metrics, reranking and the report."""

@@ -1,0 +1,168 @@
+"""The stages that make data sets: build and ablate."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import polars as pl
+
+from swerm.errors import UserError
+from swerm.evaluation.shortcuts import shortcut_aucs
+from swerm.mixers.ablations import study_manifests
+from swerm.mixers.lengths import with_lengths
+from swerm.mixers.mix import Candidates, candidates, make_manifest, split_store
+from swerm.outputs import Output, kinds, remove
+from swerm.prompt.tokens import Tokenizer
+from swerm.publish.card import POOL, check_card, configs_in, merged_card
+from swerm.publish.pool import write_pool
+from swerm.publish.shards import write_shards
+from swerm.recipe import Ablate, Recipe
+from swerm.stages import tokenizer_places
+from swerm.stages.held_out import named_tasks
+from swerm.store import Store
+from swerm.store.manifest import Manifest, load_manifest
+from swerm.support.console import say, table, warn
+from swerm.support.files import write_whole
+from swerm.support.parallel import cores
+
+
+def _workers(workers: int | None) -> int:
+    if workers is not None and workers < 1:
+        raise UserError(f"--workers must be 1 or more, not {workers}. Leave it out to use every core.")
+    return workers or cores()
+
+
+def _inputs(recipe: Recipe) -> list[str]:
+    return [recipe.store, recipe.tokenizer, *recipe.mix.exclude, *(source.tasks for source in recipe.sources)]
+
+
+def _candidates(recipe: Recipe, store: Store, workers: int) -> tuple[Candidates, pl.DataFrame]:
+    rows, unlabelled, pinned = split_store(store, recipe, named_tasks(recipe, store))
+    if pinned:
+        names = ", ".join(f'"{name}"' for name in pinned)
+        say(
+            f"Validation needed more repositories to have both labels. "
+            f"To pin them, put under [mix]:\n  validation_repos = [{names}]"
+        )
+    found = candidates(rows, unlabelled, store, recipe, workers)
+    tokenizer_places.remember(found.tokenizer)
+    return found, rows
+
+
+def _is_pool_of(out: Path, store: Store) -> bool:
+    """Whether the store is this folder's own pool, which is then an input."""
+    location = Path(store.location).resolve()
+    return (out / POOL).resolve() in (location, (location / POOL).resolve()) and (out / POOL).is_dir()
+
+
+def _card(out: Path) -> str:
+    try:
+        return (out / "README.md").read_text("utf-8")
+    except FileNotFoundError:
+        return ""
+    except UnicodeDecodeError:
+        raise UserError(f"{out / 'README.md'} is not in UTF-8, so the data set's card cannot be added to it.") from None
+
+
+def _finish(dataset: Output, has_pool: bool) -> None:
+    """Writes the card, which the user shares, and records for `push` whether the pool is of this build."""
+    out = dataset.path
+    for leftover in out.glob(".README.md.*.partial"):  # Of a build that was killed.
+        leftover.unlink(missing_ok=True)
+    configs = [name for name in configs_in(out) if has_pool or name != POOL]
+    write_whole((out / "README.md").resolve(), merged_card(_card(out), out, "PATH_OR_HUB_ID", configs))
+    dataset.commit(details={"pool": has_pool})
+
+
+def _check_place(out: Path, name: str, inputs: Iterable[str]) -> None:
+    """Refuses before the tokens are counted, and not after."""
+    if name == POOL:
+        raise UserError(f'"{POOL}" is the name of the pool. Choose another `name` under [mix].')
+    Output(out / name, kinds.SHARDS, inputs=inputs, other="replace").check()
+    check_card(_card(out), [name])
+
+
+def export(manifest: Manifest, store: Store, tokenizer: Tokenizer, out: Path, workers: int) -> bool:
+    """Writes one config, and leaves the others and the pool as they are. Returns whether anything was written."""
+    inputs = [store.location, tokenizer.name]
+    with Output(out, kinds.DATASET, other="replace") as dataset:
+        _check_place(out, manifest.name, inputs)
+        changed = write_shards(manifest, store, tokenizer, out / manifest.name, workers, inputs)
+        has_pool = bool(dataset.earlier.details.get("pool")) if dataset.earlier else POOL in configs_in(out)
+        _finish(dataset, has_pool)
+    return changed
+
+
+def _summarise(manifest: Manifest) -> None:
+    rows = []
+    for split, pins in manifest.splits.items():
+        resolved = sum(pin.resolved for pin in pins)
+        shortened = sum(pin.num_tokens > manifest.max_tokens for pin in pins)
+        rows.append((split, len(pins), resolved, len(pins) - resolved, shortened))
+    table(["Split", "Rows", "Resolved", "Unresolved", "Shortened"], rows)
+    if manifest.drops:
+        say("Left out: " + "; ".join(f"{count:,} {reason}" for reason, count in manifest.drops.items()) + ".")
+
+
+def build(recipe: Recipe, workers: int | None = None) -> Manifest:
+    workers = _workers(workers)
+    store, out, inputs = Store(recipe.store), Path(recipe.mix.out), _inputs(recipe)
+    with Output(out, kinds.DATASET, other="replace") as dataset:
+        _check_place(out, recipe.mix.name, inputs)
+        found, rows = _candidates(recipe, store, workers)
+        manifest, train = make_manifest(found, recipe.mix)
+        changed = False
+        if _is_pool_of(out, store):
+            say(f"{out / POOL} is this build's store, so it stays as it is.")
+        elif recipe.mix.pool:
+            counted = with_lengths(rows, store, found.tokenizer, workers)
+            changed = write_pool(counted, store, found.tokenizer, out / POOL, inputs)
+        elif POOL in configs_in(out):
+            remove(out / POOL, kinds.POOL)
+            say(f"Removed the pool of an earlier build from {out}. `--pool` writes it again.")
+            changed = True
+        changed |= write_shards(manifest, store, found.tokenizer, out / manifest.name, workers, inputs)
+        _finish(dataset, recipe.mix.pool)
+    say(f"Build: wrote {out}." if changed else f"Build: nothing to do; {out} is up to date.")
+    _summarise(manifest)
+    aucs = " and ".join(f"{auc:.2f} from the {name} alone" for name, auc in shortcut_aucs(train).items())
+    say(f"Shortcuts in the training split: AUC {aucs or 'undefined'} (0.50 is none).")
+    return manifest
+
+
+def build_manifest(path: Path, store: str, tokenizer: str | None, out: Path, workers: int | None = None) -> None:
+    workers = _workers(workers)
+    manifest = load_manifest(path)
+    if tokenizer:
+        counting = Tokenizer.as_counted(tokenizer, manifest.counter)
+    else:
+        counting = tokenizer_places.tokenizer_of(manifest, path)
+    export(manifest, Store(store), counting, out, workers)
+    say(f"Build: wrote {out}.")
+    _summarise(manifest)
+
+
+def ablate(recipe: Recipe, workers: int | None = None) -> list[Path]:
+    """Writes a manifest for each arm that the pool can give, and reports the others. Returns their paths."""
+    workers = _workers(workers)
+    plan, store = recipe.ablate or Ablate(), Store(recipe.store)
+    with Output(plan.out, kinds.ABLATIONS, inputs=_inputs(recipe), other="replace") as out:
+        found, _ = _candidates(recipe, store, workers)
+        made = {}
+        for study in plan.studies:
+            for name, manifest in study_manifests(study, found, recipe.mix, plan):
+                if isinstance(manifest, UserError):
+                    warn(f"No {name}: {manifest}")
+                    continue
+                (out.staging / f"{name}.json").write_bytes(manifest.encode())
+                pins = manifest.splits["train"]
+                made[out.path / f"{name}.json"] = name, len(pins), sum(pin.resolved for pin in pins)
+        if not made:
+            raise UserError(
+                "The pool can give no arm of these studies. Lower the sizes under [ablate], or collect more."
+            )
+        # The arms of other studies, which this recipe does not ask for, are not ours to replace.
+        earlier = out.earlier.files if out.earlier else {}
+        out.commit(keep=[name for name in earlier if name.partition("-")[0] not in plan.studies])
+    table(["Arm", "Training rows", "Resolved"], made.values())
+    say(f"For an arm's shards: swerm build --manifest {plan.out}/ARM.json --store {recipe.store} --out DIR")
+    return list(made)

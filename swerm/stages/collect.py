@@ -1,0 +1,115 @@
+"""The stage of live rollouts."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import polars as pl
+
+from swerm.collectors.rollouts.plan import Tally, next_run, plan, rollouts_by_policy
+from swerm.collectors.tasks import Selection
+from swerm.errors import UserError, require_extra
+from swerm.labelers.grader import Grader
+from swerm.recipe import Recipe
+from swerm.sandboxes import open_engine
+from swerm.stages.discard import retire_idle_rollouts
+from swerm.stages.label import label, report
+from swerm.store import Store, index
+from swerm.store.lease import Lease
+from swerm.support.console import say, table, warn
+
+# For an estimate, until the store has rollouts of the policy: 40 steps whose context grows to 50,000 tokens.
+ASSUMED_TOKENS = (1_000_000, 10_000)
+
+
+def check_policies(recipe: Recipe) -> None:
+    require_extra("agent", "Rolling out")
+    from swerm.collectors.rollouts import policy as policies
+    from swerm.collectors.rollouts.prices import price
+
+    for policy in recipe.policies:
+        policies.check(policy)
+        if recipe.collect.budget_usd and price(policy) is None:
+            raise UserError(
+                f"budget_usd needs the price of policy {policy.name}. Give it usd_per_million = [in, out], "
+                "or use budget_tokens."
+            )
+
+
+def dry_run(recipe: Recipe, selection: Selection) -> None:
+    require_extra("agent", "Estimating the cost")
+    from swerm.collectors.rollouts.prices import price
+
+    store = Store(recipe.store, create=True)
+    plans = next_run(plan(recipe, selection, store), recipe.collect)
+    plans = [task_plan for task_plan in plans if not task_plan.unusable]
+    stored = index.trajectories(store, "policy", "prompt_tokens", "completion_tokens").filter(pl.col("slot") != "")
+    means = stored.group_by("policy").agg(pl.col("prompt_tokens", "completion_tokens").mean())
+    measured = {name: tokens for name, *tokens in means.rows()}
+    counts, rows = rollouts_by_policy(plans), []
+    for policy in recipe.policies:
+        tokens_in, tokens_out = (counts[policy.name] * mean for mean in measured.get(policy.name, ASSUMED_TOKENS))
+        dollars = price(policy)
+        cost = f"${(dollars[0] * tokens_in + dollars[1] * tokens_out) / 1e6:,.2f}" if dollars else "no price"
+        basis = "its stored rollouts" if policy.name in measured else "an assumption"
+        rows.append((policy.name, counts[policy.name], int(tokens_in + tokens_out), cost, basis))
+    images = len({task_plan.task.image for task_plan in plans})
+    say(f"{counts.total():,} rollouts are left, on {len(plans):,} tasks in {images:,} images.")
+    table(["Policy", "Rollouts", "Tokens", "Cost, with no cache discount", "Estimated from"], rows)
+
+
+def roll_out_here(recipe: Recipe, selection: Selection, check_lease: Callable[[], None]) -> Tally:
+    """Fills the selection's empty slots with this machine's engine."""
+    from swerm.collectors.rollouts.scheduler import Collection
+
+    store = Store(recipe.store, create=True)
+    if not (plans := plan(recipe, selection, store)):
+        return Tally()
+    workers = recipe.label.workers + sum(policy.concurrency for policy in recipe.policies)
+    with open_engine(recipe.sandbox, workers) as engine:
+        collection = Collection(recipe, Grader(store, engine, recipe.label), plans, check_lease)
+        collection.run()
+    return collection.tally
+
+
+def _claimed(recipe: Recipe, selection: Selection) -> dict[str, set[str]]:
+    """The tasks that each policy may be rolled out on. Recipes that share none of these can run side by side."""
+    tasks = defaultdict(set)
+    for source, task in selection:
+        if recipe.samples_of(source):
+            for policy in recipe.policies_of(source):
+                tasks[policy.fingerprint].add(task.instance_id)
+    return tasks
+
+
+def fill_slots(recipe: Recipe, selection: Selection, execute: Callable[..., Tally] = roll_out_here) -> int:
+    """Returns the number of errors that another run could mend."""
+    store = Store(recipe.store, create=True)
+    with Lease(store, _claimed(recipe, selection)) as lease:
+        retire_idle_rollouts(store)
+        plans = next_run(plan(recipe, selection, store), recipe.collect)
+        if not plans:
+            say("Collect: nothing to do; every rollout is stored.")
+            return 0
+        check_policies(recipe)
+        with store.kept_compact():
+            tally = execute(
+                recipe, [(task_plan.source, task_plan.task) for task_plan in plans], check_lease=lease.check
+            )
+    outcomes = tally.outcomes
+    say(
+        f"Collect: {tally.rollouts:,} rollouts; {outcomes['resolved']:,} resolved, {outcomes['unresolved']:,} "
+        f"unresolved; {tally.tokens:,} tokens, ${tally.cost:,.2f}; {tally.masked} secrets masked."
+    )
+    for reason, count in tally.not_run.most_common(20):
+        warn(f"  {count:,} not run: {reason}")
+    return report(outcomes)
+
+
+def collect(recipe: Recipe, selection: Selection) -> int:
+    """Fills the empty slots, and labels the rollouts that an earlier run stored but could not label."""
+    stored = index.labelled(Store(recipe.store, create=True), "instance_id")
+    never_judged = stored.filter(pl.col("slot") != "", pl.col("label_revision").is_null())
+    names = set(never_judged["instance_id"])
+    unfinished = [(source, task) for source, task in selection if task.instance_id in names]
+    failures = fill_slots(recipe, selection)
+    return failures + (label(recipe, unfinished) if unfinished else 0)

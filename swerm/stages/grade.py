@@ -1,0 +1,102 @@
+"""`swerm grade`: verdicts for prediction files."""
+
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from swerm.errors import Outage
+from swerm.labelers.batch import grade_all
+from swerm.labelers.grader import Grader
+from swerm.labelers.reports import (
+    Prediction,
+    read_predictions,
+    summary_name,
+    task_report_names,
+    write_summaries,
+    write_task_report,
+)
+from swerm.outputs import Output, kinds
+from swerm.recipe import Labelling, Sandboxes
+from swerm.records import Task, Verdict
+from swerm.sandboxes import open_engine
+from swerm.sources import TaskSet, load_tasks
+from swerm.store import Store
+from swerm.support.console import Progress, say, warn
+
+
+def _work(given: list[Prediction], known: TaskSet, location: str) -> tuple[dict[Task, list[int]], dict[int, Verdict]]:
+    """The positions of the predictions that can be tested, by task, and the verdicts of the others."""
+    by_lower_case = {name.lower(): task for name, task in known.tasks.items()}
+    work: dict[Task, list[int]] = defaultdict(list)
+    errors: dict[int, Verdict] = {}
+    for at, prediction in enumerate(given):
+        task = known.tasks.get(prediction.instance_id) or by_lower_case.get(prediction.instance_id.lower())
+        if prediction.fault:
+            errors[at] = Verdict("error", f"prediction: {prediction.fault}")
+        elif task is None:
+            reason = known.refused.get(prediction.instance_id, f"{location} has no such task")
+            errors[at] = Verdict("error", f"task: {reason}")
+        else:
+            work[task].append(at)
+    return work, errors
+
+
+def _unusable(grader: Grader, task: Task, verdicts: list[Verdict]) -> Verdict | None:
+    """The error for all of a task's patches, if a rerun for one of them showed that it could not judge the others."""
+    if all(verdict.state != "error" for verdict in verdicts):
+        return None
+    with suppress(Outage):
+        control = grader.known_control(task)
+        if control and control.unusable:
+            return Verdict("error", f"unusable task: {control.unusable}", instance_id=task.instance_id)
+    return None
+
+
+def grade_predictions(
+    tasks: str, predictions: str, out: Path, store: str | None, sandbox: Sandboxes, settings: Labelling
+) -> Counter[str]:
+    """Writes the verdicts and reports in place of any earlier ones, and returns how many verdicts have each state."""
+    given = None if predictions == "gold" else read_predictions(Path(predictions))
+    known = load_tasks(tasks)
+    if given is None:
+        given = [Prediction(name, "gold", task.gold_patch) for name, task in known.tasks.items()]
+        given += [Prediction(name, "gold", "") for name in known.refused]
+    for name, reason in known.refused.items():
+        warn(f"Refused task {name}: {reason}")
+    work, verdicts = _work(given, known, tasks)
+    # Earlier reports are replaced unasked, because the store keeps every verdict that they came from.
+    with Output(out, kinds.GRADES, inputs=[tasks, predictions], other="replace") as output:
+        output.expect({summary_name(prediction) for prediction in given})
+        output.expect(name for task in work for at in work[task] for name in task_report_names(given[at], task))
+        kept = Store(store or out / "store", create=True)
+        with kept.kept_compact(), open_engine(sandbox, settings.workers) as engine:
+            grader = Grader(kept, engine, settings)
+            progress = Progress("Grading", len(given), len(verdicts))
+            for at, verdict in grade_all(grader, work, lambda at: given[at].patch):
+                write_task_report(output.staging, given[at], known.tasks[verdict.instance_id], verdict)
+                verdicts[at] = replace(verdict, log="", outcomes={}, failed=())
+                progress.advance()
+            for task, positions in work.items():
+                error = _unusable(grader, task, [verdicts[at] for at in positions])
+                if error is None:
+                    continue
+                for at in positions:
+                    verdicts[at] = error
+                    for name in task_report_names(given[at], task):
+                        (output.staging / name).unlink(missing_ok=True)
+        graded = ((prediction, verdicts[at]) for at, prediction in enumerate(given))
+        write_summaries(output.staging, graded, known.tasks)
+        output.commit()
+    errors = Counter((given[at].instance_id, v.reason) for at, v in verdicts.items() if v.state == "error")
+    for (name, reason), _ in errors.most_common(20):
+        warn(f"No verdict for {name or 'a row'}: {reason}")
+    states: Counter[str] = Counter(verdict.state for verdict in verdicts.values())
+    counts = grader.counts
+    say(
+        f"{states['resolved']} resolved, {states['unresolved']} unresolved, {states['error']} errors; "
+        f"{sum(bool(verdict.flags) for verdict in verdicts.values())} flagged. See {out / 'verdicts.jsonl'}.\n"
+        f"Ran the controls of {counts['controls']} tasks and tested {counts['tested']} patches; "
+        f"{counts['repeated']} repeated another patch, and {counts['stored']} were already stored."
+    )
+    return states

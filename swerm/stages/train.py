@@ -1,0 +1,140 @@
+"""The training stage, and the ablation study that trains one model for each arm."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+import polars as pl
+
+from swerm import prompt
+from swerm.errors import UserError, require_extra
+from swerm.evaluation.figures import brief
+from swerm.evaluation.held_out import SCORES_FILE
+from swerm.evaluation.study import study_rows
+from swerm.evaluation.tables import read_scores
+from swerm.model import META_FILE, ModelInfo, read_info
+from swerm.model.files import adapter_config, base_weights, found_base, has_weights
+from swerm.outputs import Other, Output, kinds
+from swerm.prompt.tokens import Tokenizer
+from swerm.recipe import Ablate, Recipe, Train
+from swerm.stages.build import export
+from swerm.store import Store
+from swerm.store.manifest import Manifest, load_manifest
+from swerm.support.console import say, table
+from swerm.support.hub import local_folder
+from swerm.support.names import public_name
+from swerm.support.parallel import cores
+from swerm.trainer.data import Dataset
+from swerm.trainer.identity import checkpoint_folder, training_key
+
+
+def train(settings: Train, location: str, seed: int, other: Other = "refuse") -> None:
+    """`other` says what becomes of another trained model at `settings.out`."""
+    data = Dataset(location)
+    data.hold_shards()
+    _train(settings, data.manifest, lambda _: data, seed, other, [location, data.folder])
+
+
+def _train(
+    settings: Train,
+    manifest: Manifest,
+    open_data: Callable[[Path], Dataset],
+    seed: int,
+    other: Other,
+    inputs: Iterable[str | Path],
+    *,
+    needs_weights: bool = True,
+) -> None:
+    """`open_data` is given a folder that lasts as long as the training does."""
+    key = training_key(settings, manifest, seed, overwrite=other == "replace")
+    inputs = [*inputs, settings.model, *filter(None, [found_base(settings.model)])]
+    output = Output(settings.out, kinds.MODEL, key, inputs=inputs, other=other)
+    # The processes of one job are one writer. The first holds the lock, and the others wait for it before they write.
+    is_first_process = os.environ.get("RANK", "0") == "0"
+    if not is_first_process:
+        output.check()
+    with output if is_first_process else nullcontext():
+        if output.finished and (has_weights(output.path) or not needs_weights):
+            say(f"Train: nothing to do; {settings.out} was trained from this model and data, with these settings.")
+        else:
+            require_extra("train", "Training")
+            checkpoints = checkpoint_folder(settings, key)
+            _run(settings, open_data(checkpoints / "dataset"), seed, output, checkpoints)
+            if is_first_process:
+                shutil.rmtree(checkpoints)
+                with suppress(OSError):  # It holds the checkpoints of another training.
+                    checkpoints.parent.rmdir()
+    if is_first_process:
+        _summarise(Path(settings.out, SCORES_FILE))
+
+
+def _run(settings: Train, data: Dataset, seed: int, output: Output, checkpoints: Path) -> None:
+    tokenizer = data.tokenizer_of(settings.model)
+    base_info = read_info(local_folder(settings.model, [META_FILE, "config.json"]))
+    saves_adapters = settings.lora_rank and not settings.merge_lora
+    info = ModelInfo(
+        prompt.VERSION,
+        tokenizer.label_ids,
+        data.window_for(settings.model),
+        training=output.key,
+        trained_on=base_info.trained_on if base_info else (),
+        chat_format=tokenizer.chat_format,
+        base_weights=base_weights(found_base(settings.model) or settings.model) if saves_adapters else "",
+    )
+    adapters = adapter_config(settings.model)
+    if adapters and settings.lora_rank not in (None, adapters.get("r")):
+        raise UserError(
+            f"{settings.model} holds LoRA adapters of rank {adapters.get('r')}. "
+            "Give that rank to train them further, or none to train the whole model."
+        )
+    from swerm.trainer.loop import Run
+
+    run = Run(settings, data, tokenizer, seed, output, checkpoints)
+    run.train()
+    run.finish(info)
+
+
+def _summarise(scores: Path) -> None:
+    if not scores.exists():
+        say("There are no held-out scores.")
+        return
+    figures = brief(read_scores(scores)[0])
+    area = "undefined (one label only)" if figures["auc"] is None else f"{figures['auc']:.3f}"
+    say(
+        f"Held out, {figures['rows']:,} rows: RM@{figures['k']} {figures['rm']:.3f}, AUC {area}, "
+        f"ECE {figures['ece']:.3f}.\nFor intervals and more: swerm evaluate {scores}"
+    )
+
+
+def _arm_folder(plan: Ablate, manifest: Manifest) -> Path:
+    return Path(plan.out, manifest.name, "model")
+
+
+def train_arm(recipe: Recipe, settings: Train, plan: Ablate, arm: Path) -> None:
+    """An arm's shards exist only while it trains. The table needs only its scores, so its weights may be deleted."""
+    manifest = load_manifest(arm)
+
+    def write_shards(folder: Path) -> Dataset:
+        tokenizer = Tokenizer.as_counted(recipe.tokenizer, manifest.counter)
+        export(manifest, Store(recipe.store), tokenizer, folder, cores())
+        return Dataset(str(folder / manifest.name))
+
+    settings = settings.model_copy(update={"out": str(_arm_folder(plan, manifest))})
+    _train(settings, manifest, write_shards, recipe.seed, "set aside", [arm, recipe.store], needs_weights=False)
+
+
+def study_table(settings: Train, plan: Ablate, manifests: list[Path]) -> list[dict[str, str]]:
+    """The table is worked out from the arms' models, which are kept. So it replaces an earlier one unasked."""
+    arms = {}
+    for manifest in map(load_manifest, manifests):
+        rows = pl.read_ndjson(_arm_folder(plan, manifest) / SCORES_FILE, infer_schema_length=None)
+        arms[manifest.name] = len(manifest.splits["train"]), rows
+    on_policy = plan.on_policy and public_name(plan.on_policy)  # Shards name a policy without its path.
+    lines = study_rows(arms, on_policy, plan.windows)
+    table(list(lines[0]), (list(line.values()) for line in lines))
+    with Output(Path(plan.out, "table.csv"), kinds.STUDY_TABLE, other="replace") as output:
+        pl.DataFrame(lines).write_csv(output.staging)
+        output.commit()
+    return lines

@@ -1,0 +1,75 @@
+"""What the store says now: its narrow columns without duplicates, joined with the labels that count."""
+
+import polars as pl
+
+from swerm.records import Control, Label, Retirement, Trajectory
+from swerm.store import Store
+from swerm.store.labels import may_stand
+
+
+def _first_of_each(frame: pl.DataFrame, key: str, rank: list[pl.Expr]) -> pl.DataFrame:
+    """Rows with no key all stay. Few rows share a key, so hashes find them, and only they are sorted."""
+    keyed = frame[key] != ""
+    hashes = frame[key].hash()
+    ordered = hashes.filter(keyed).sort()
+    if (shared := ordered.filter(ordered == ordered.shift())).is_empty():
+        return frame
+    twice = hashes.is_in(shared.implode()) & keyed
+    return pl.concat([frame.filter(~twice), frame.filter(twice).sort(rank).unique(key, keep="first")])
+
+
+def trajectories(store: Store, *columns: str) -> pl.DataFrame:
+    """One row a trajectory, and one a rollout slot. Where writers disagree, hashes choose, never arrival order."""
+    frame = store.columns(Trajectory, *dict.fromkeys(["id", "digest", "revision", "slot", *columns]))
+    frame = _first_of_each(frame, "id", [-pl.col("revision"), pl.col("digest")])
+    retired = store.columns(Retirement, "trajectory_id")["trajectory_id"]
+    if len(retired):
+        frame = frame.filter(~pl.col("id").is_in(retired.implode()))
+    return _first_of_each(frame, "slot", [pl.col("id")])
+
+
+def newest_labels(store: Store) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Each trajectory's newest label of ours, and its newest published one. `resolved` is null where withdrawn."""
+    frame = store.columns(Label, "trajectory_id", "resolved", "grader", "verdict_key", "basis", "revision")
+    rank = [-pl.col("grader"), -pl.col("revision"), pl.col("resolved"), pl.col("verdict_key")]
+    ours = _first_of_each(frame.filter(pl.col("grader") > 0), "trajectory_id", rank)
+    published = _first_of_each(frame.filter(grader=0), "trajectory_id", rank)
+    return ours, published
+
+
+def _with_labels(rows: pl.DataFrame, ours: pl.DataFrame, published: pl.DataFrame) -> pl.DataFrame:
+    """Ours outranks a published label, unless ours was withdrawn.
+
+    `grader` is that of the label that stands. `basis` and `label_revision` describe our newest label even where it
+    is a withdrawal, so that the grader knows what it has tried and which revision comes next.
+    """
+    ours = ours.rename({"trajectory_id": "id", "revision": "label_revision"})
+    published = published.select(id="trajectory_id", published="resolved", published_revision="revision")
+    rows = rows.join(ours, "id", "left").join(published, "id", "left")
+    grader = pl.when(pl.col("resolved").is_not_null()).then("grader").when(pl.col("published").is_not_null()).then(0)
+    return rows.with_columns(
+        grader=grader,
+        resolved=pl.coalesce("resolved", "published"),
+        label_revision=pl.coalesce("label_revision", "published_revision"),
+    ).drop("published_revision")
+
+
+def labels(store: Store) -> pl.DataFrame:
+    """The judgement that stands for each id, whatever became of the attempt. `labelled` has the labels to use."""
+    ours, published = newest_labels(store)
+    ids = pl.concat([ours["trajectory_id"], published["trajectory_id"]]).unique().to_frame("id")
+    return _with_labels(ids, ours, published)
+
+
+def labelled(store: Store, *columns: str) -> pl.DataFrame:
+    """Every trajectory, with `resolved` null where it has no label. This is the one place that decides a label."""
+    rows = _with_labels(trajectories(store, "cut_short", *columns), *newest_labels(store))
+    had_chance = pl.col("cut_short").fill_null("") == ""
+    verdicts = (pl.col("resolved"), pl.col("published"))
+    return rows.with_columns(pl.when(may_stand(verdict, had_chance)).then(verdict) for verdict in verdicts)
+
+
+def failed_controls(store: Store) -> pl.DataFrame:
+    """The tasks whose newest controls failed, with the reason in `unusable`."""
+    controls = store.columns(Control, "instance_id", "revision", "unusable", "basis").sort("revision", "unusable")
+    return controls.unique("instance_id", keep="last").filter(pl.col("unusable") != "")

@@ -1,0 +1,1 @@
+"""Files, the Hub, masking, parallel work and progress."""

@@ -1,0 +1,62 @@
+"""Another verifier's prompt, from a user's Jinja template, so that it can be scored as a baseline."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from jinja2 import StrictUndefined, TemplateError
+from jinja2.sandbox import SandboxedEnvironment
+
+from swerm.errors import UserError
+from swerm.prompt.tokens import Tokenizer
+from swerm.records import Trajectory
+
+
+class PromptTemplate:
+    """The template's output is the user message. It may set `system`, and an `answer_prefix` for YES or NO."""
+
+    def __init__(self, path: Path, tokenizer: Tokenizer) -> None:
+        self._path, self._tokenizer = path, tokenizer
+        try:
+            self.source = path.read_text("utf-8-sig")
+            self._template = SandboxedEnvironment(undefined=StrictUndefined).from_string(self.source)
+        except (OSError, ValueError, TemplateError) as error:
+            raise UserError(f"{path} is not a Jinja template: {error}") from None
+        self.label_ids = tokenizer.label_ids_after(self._text(Trajectory("", ())))
+
+    def _text(self, trajectory: Trajectory) -> str:
+        escape = self._tokenizer.renderer.escape
+        messages = [
+            {
+                "role": m.role,
+                "content": escape(m.content),
+                "reasoning": escape(m.reasoning),
+                "tool_calls": [
+                    {"name": escape(call.name), "arguments": escape(call.arguments)} for call in m.tool_calls
+                ],
+            }
+            for m in trajectory.messages
+        ]
+        try:
+            values = {"task": escape(trajectory.task), "messages": messages, "patch": escape(trajectory.patch or "")}
+            module = self._template.make_module(values)
+        except Exception as error:  # A template is the user's code, and can raise anything.
+            raise UserError(f"{self._path}: {error}. A template is given task, messages and patch.") from None
+        chat = [{"role": "system", "content": module.system}] if hasattr(module, "system") else []
+        chat.append({"role": "user", "content": str(module).strip()})
+        return self._tokenizer.text(chat) + str(getattr(module, "answer_prefix", ""))
+
+    def fit(self, trajectory: Trajectory, limit: int) -> tuple[Sequence[int], int]:
+        """Leaves out middle steps until the prompt fits. Also gives the row's length with every step."""
+        steps, keep = trajectory.messages, len(trajectory.messages)
+        full_length = 0
+        while True:
+            kept = steps[: keep // 2] + steps[len(steps) - (keep + 1) // 2 :]
+            ids = self._tokenizer.encode(self._text(Trajectory(trajectory.task, kept, trajectory.patch)))
+            full_length = full_length or len(ids) + 1
+            if len(ids) < limit:
+                return ids, full_length
+            if keep == 0:
+                raise UserError(
+                    f"With no step at all, the template's prompt has {len(ids):,} tokens. Raise --max-tokens."
+                )
+            keep = min(keep - 1, keep * limit // len(ids))
