@@ -6,8 +6,9 @@ from dataclasses import fields, replace
 from typing import Any
 
 from swerm.errors import UserError
-from swerm.messages import conversation, from_items, label
+from swerm.messages import conversation, from_items
 from swerm.records import Trajectory
+from swerm.support.truth import parse_truth
 
 Attempt = Trajectory | Mapping[str, Any]
 """A record, or a mapping with chat `messages` and, where known, `patch` and `instance_id`."""
@@ -46,7 +47,7 @@ def truth(value: Any, name: str) -> bool | None:
     value = known(value)
     if value is None:
         return None
-    result = label(value)
+    result = parse_truth(value)
     if result is None:
         raise BadAttempt(f"`{name}` is {value!r}. It must be true or false, 1 or 0, or None where it is not known.")
     return result
@@ -59,10 +60,10 @@ def to_trajectory(attempt: Attempt) -> Trajectory:
         raise BadAttempt(
             f"Give a list of mappings with `messages` and `patch`. One item is a {type(attempt).__name__}."
         )
-    strangers = sorted(map(str, attempt.keys() - _KNOWN_KEYS))
-    if strangers and "patch" not in attempt:
+    unknown_keys = sorted(map(str, attempt.keys() - _KNOWN_KEYS))
+    if unknown_keys and "patch" not in attempt:
         raise BadAttempt(
-            f"An attempt has no `patch`, and has keys that are not read: {', '.join(strangers)}. "
+            f"An attempt has no `patch`, and has keys that are not read: {', '.join(unknown_keys)}. "
             "Give the diff as `patch`, or None if it is not known."
         )
     messages = _checked_messages(attempt.get("messages"))
@@ -95,10 +96,19 @@ def _checked_messages(messages: Any) -> list[Mapping[str, Any]]:
 def _is_message(item: Any) -> bool:
     if not isinstance(item, Mapping):
         return False
-    if "role" not in item:  # An item of OpenAI's Responses API, or a whole response.
-        is_read_whole = item.keys().isdisjoint({"content", "text", "data"}) or any(from_items([item]))
-        return ("type" in item or "output" in item) and is_read_whole
+    if "role" not in item:
+        return _is_responses_item(item)
     content = item.get("content")
     if isinstance(content, Mapping) and "text" not in content:
         return False
-    return item["role"] in _ROLES and (len(item) == 1 or not _MESSAGE_BODIES.isdisjoint(item))
+    has_only_a_role = len(item) == 1
+    has_body = not _MESSAGE_BODIES.isdisjoint(item)
+    return item["role"] in _ROLES and (has_body or has_only_a_role)
+
+
+def _is_responses_item(item: Mapping[str, Any]) -> bool:
+    """Whether it is an item of OpenAI's Responses API, or a whole response, whose text our readers find."""
+    if "type" not in item and "output" not in item:
+        return False
+    has_text = not item.keys().isdisjoint({"content", "text", "data"})
+    return not has_text or any(from_items([item]))
