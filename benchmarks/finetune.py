@@ -12,11 +12,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from benchmarks.common import SWERM, real_store, timed
+from swerm.display.console import table
 from swerm.evaluation.figures import evaluate, with_interval
 from swerm.prompt import Renderer
 from swerm.records import Trajectory
 from swerm.store import Store
-from swerm.support.console import table
 from tests.factories import SMOL
 from tests.recipes import write_recipe
 

@@ -12,9 +12,9 @@ import sys
 from cyclopts import App, Parameter
 
 import swerm
-from swerm.cli import datasets, imports, models, operations, publishing, rollouts, verdicts
+from swerm.cli import datasets, imports, models, operations, publishing, rollouts, training, verdicts
+from swerm.display.console import show_notices, warn
 from swerm.errors import Outage, UserError
-from swerm.support.console import warn
 
 app = App(
     name="swerm",
@@ -28,7 +28,7 @@ for _command in (
     *(operations.example, operations.run, operations.schedule),
     *(rollouts.collect, rollouts.discard, imports.import_, verdicts.label, verdicts.grade),
     *(datasets.build, datasets.ablate, publishing.push),
-    *(models.train, models.score, models.rerank, models.evaluate),
+    *(training.train, models.score, models.rerank, models.evaluate),
     *(operations.status, operations.show, operations.doctor),
 ):
     app.command(_command, name=_command.__name__.rstrip("_"), sort_key=len(list(app)))
@@ -38,6 +38,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A trajectory can hold characters that the locale lacks.
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    show_notices()
     gc.set_threshold(100_000)  # Parsing makes millions of objects and no cycles. Looking for some took a fifth of it.
     try:
         sys.exit(1 if app(sys.argv[1:]) else 0)

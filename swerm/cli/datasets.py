@@ -29,6 +29,7 @@ def build(
         pool: Also write every labelled trajectory, as a store that others can build from.
         manifest: Write exactly the rows that this manifest pins.
     """
+    from swerm.display.build import show_build
     from swerm.errors import UserError
     from swerm.recipe import Recipe, load_recipe, with_flags
     from swerm.stages import build
@@ -37,11 +38,12 @@ def build(
     mix = with_flags(base.mix, tokenizer=tokenizer, out=out, pool=pool, max_tokens=max_tokens, too_long=too_long)
     mix = with_flags(mix, total=total, drop_unsolved_tasks=drop_unsolved_tasks)
     if manifest is None:
-        build.build(with_flags(base, store=store, seed=seed, mix=mix), workers)
+        built = build.build(with_flags(base, store=store, seed=seed, mix=mix), workers)
     elif {max_tokens, seed, total, too_long, drop_unsolved_tasks, pool} != {None}:
         raise UserError("A manifest fixes its rows. Give it only --store, --out and --tokenizer.")
     else:
-        build.build_manifest(manifest, store or base.store, tokenizer, Path(mix.out), workers)
+        built = build.build_manifest(manifest, store or base.store, tokenizer, Path(mix.out), workers)
+    show_build(built)
 
 
 def ablate(recipe: Path, *, store: str | None = None, tokenizer: str | None = None, out: str | None = None) -> None:
@@ -50,9 +52,11 @@ def ablate(recipe: Path, *, store: str | None = None, tokenizer: str | None = No
     Args:
         store: A folder, an s3:// address, or the Hub id of a published pool.
     """
+    from swerm.display.build import show_ablate
     from swerm.recipe import Ablate, load_recipe, with_flags
     from swerm.stages import build
 
     base = load_recipe(recipe)
     plan = with_flags(base.ablate or Ablate(out=str(recipe.with_name("ablations"))), out=out)
-    build.ablate(with_flags(base, store=store, ablate=plan, mix=with_flags(base.mix, tokenizer=tokenizer)))
+    mix = with_flags(base.mix, tokenizer=tokenizer)
+    show_ablate(build.ablate(with_flags(base, store=store, ablate=plan, mix=mix)))

@@ -24,8 +24,11 @@ def import_(
         results: A results file that lies elsewhere.
         split: With test, the runs are never trained on.
     """
+    from swerm.display.imports import show_import
     from swerm.recipe import Import
-    from swerm.stages.imports import import_runs
+    from swerm.stages.imports import failures_of, import_runs
 
     options = Import(path=path, policy=policy, source=source, results=results, split=split)
-    return import_runs(store, [path, *more_paths], options, workers) > 0
+    done = import_runs(store, [path, *more_paths], options, workers)
+    show_import(done)
+    return failures_of(done) > 0

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from swerm.support.console import say
+from swerm.display.console import say
 
 
 def example(folder: Path) -> None:
     """Write a small recipe and its inputs, which run offline with no Docker and no key."""
     from swerm.example import write_example
 
-    write_example(folder)
+    say(write_example(folder))
 
 
 def run(recipe: Path, *, dry_run: bool = False) -> None:
@@ -19,8 +19,8 @@ def run(recipe: Path, *, dry_run: bool = False) -> None:
         dry_run: Show the rollouts, images and cost that are left, and run nothing.
     """
     from swerm.cli.rollouts import collect
+    from swerm.flows.worker import worker_process
     from swerm.recipe import load_recipe
-    from swerm.stages.worker import worker_process
 
     if dry_run:
         collect(recipe, dry_run=True)
@@ -83,4 +83,11 @@ def doctor(recipe: Path | None = None) -> bool:
     from swerm.recipe import load_recipe
     from swerm.stages.doctor import doctor
 
-    return not doctor(load_recipe(recipe) if recipe else None)
+    failed = False
+    for finding in doctor(load_recipe(recipe) if recipe else None):
+        if finding.problem is None:
+            say(f"ok      {finding.subject}")
+        else:
+            say(f"FAILED  {finding.subject}: {finding.problem}")
+            failed = True
+    return failed

@@ -10,6 +10,7 @@ def push(folder: Path, repo_id: str, *, public: bool = False, overwrite: bool = 
         public: Allow a repository that is public, and make a new one so. A private one stays private.
         overwrite: Replace another model that swerm pushed there. Your own files are never replaced.
     """
+    from swerm.display.publish import show_push
     from swerm.stages import publish
 
-    publish.push(folder, repo_id, not public, overwrite)
+    show_push(publish.push(folder, repo_id, not public, overwrite))

@@ -10,16 +10,24 @@ def collect(recipe: Path, *, dry_run: bool = False) -> bool:
         dry_run: Show the rollouts, images and cost that are left, and run nothing.
     """
     from swerm.collectors import tasks
+    from swerm.display.collect import show_collect, show_estimate
+    from swerm.display.imports import show_import
     from swerm.recipe import load_recipe
     from swerm.stages import collect, held_out, imports
 
     loaded = load_recipe(recipe)
     selection = tasks.select_tasks(loaded)
     if dry_run:
-        collect.dry_run(loaded, selection)
+        show_estimate(collect.dry_run(loaded, selection))
         held_out.check_split(loaded, selection)
         return False
-    return imports.import_all(loaded) + collect.collect(loaded, selection) > 0
+    failures = 0
+    for imported in imports.import_all(loaded):
+        show_import(imported)
+        failures += imports.failures_of(imported)
+    collected = collect.collect(loaded, selection)
+    show_collect(collected)
+    return failures + collected.failures > 0
 
 
 def discard(*, policy: str, store: str = "store") -> None:
@@ -29,9 +37,9 @@ def discard(*, policy: str, store: str = "store") -> None:
         policy: The policy's name, as swerm status shows it.
         store: A folder or an s3:// address.
     """
+    from swerm.display.console import say
     from swerm.stages.discard import discard_rollouts
     from swerm.store import Store
-    from swerm.support.console import say
 
     count = discard_rollouts(Store(store), policy)
     say(f"Discard: {count:,} rollouts of {policy} no longer count. `swerm collect` fills their slots again.")

@@ -7,11 +7,14 @@ from typing import Literal
 def label(recipe: Path) -> bool:
     """Test the stored patches of the recipe's tasks, imported ones too, that have no up-to-date verdict of ours."""
     from swerm.collectors import tasks
+    from swerm.display.label import show_label
     from swerm.recipe import load_recipe
     from swerm.stages import label
 
     loaded = load_recipe(recipe)
-    return label.label(loaded, tasks.select_tasks(loaded)) > 0
+    tally = label.label(loaded, tasks.select_tasks(loaded))
+    show_label(tally)
+    return tally.failures > 0
 
 
 def grade(

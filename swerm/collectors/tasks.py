@@ -1,6 +1,7 @@
 """The tasks that a recipe's sources select."""
 
 import heapq
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -10,7 +11,8 @@ from swerm.recipe import Recipe, Source
 from swerm.records import Control, Task, fingerprint, upstream_repo
 from swerm.sources import stream_tasks
 from swerm.store import Store
-from swerm.support.console import warn
+
+logger = logging.getLogger(__name__)
 
 Selection = list[tuple[Source, Task]]
 
@@ -48,7 +50,7 @@ def _select(source: Source, seed: int, for_rollouts: bool, begun: set[str]) -> l
         tasks = best()  # A later row contradicted one of them, so its place goes to the next.
     tasks = [task for task in tasks if task.instance_id not in refused]
     skipped = "".join(f"; skipped {n:,}: {why}" for why, n in Counter((unfit | refused).values()).items())
-    warn(f"Source {source.name}: {len(tasks):,} tasks{skipped}")
+    logger.warning(f"Source {source.name}: {len(tasks):,} tasks{skipped}")
     return tasks
 
 

@@ -12,7 +12,6 @@ import git
 from swerm.errors import require_extra
 from swerm.example.bugs import BUGS, Bug
 from swerm.outputs import Output, kinds
-from swerm.support.console import say
 from swerm.support.files import write_json, write_jsonl, write_whole
 
 RECIPE = Path(__file__).with_name("recipe.toml")
@@ -87,7 +86,8 @@ def write_inputs(folder: Path) -> None:
         write_json(folder / "policies" / f"{policy}.json", script)
 
 
-def write_example(folder: Path) -> None:
+def write_example(folder: Path) -> str:
+    """Returns what to tell the user."""
     require_extra("train", "The example's model")
     recipe = folder / "recipe.toml"
     with Output(folder, kinds.EXAMPLE, kinds.EXAMPLE.name) as output:
@@ -99,7 +99,7 @@ def write_example(folder: Path) -> None:
             write_toy_model(new / "toy-model", [path.read_text() for path in sorted(new.glob("policies/*.json"))])
             write_whole(new / recipe.name, f"note = {json.dumps(NEXT_STEP)}\n\n{RECIPE.read_text()}")
             output.commit()
-    say(
+    return (
         f"The example is in {folder}: {len(BUGS)} small tasks, {len(SKILL)} scripted policies and a tiny Qwen3-MoE.\n"
         f"Run it with: swerm run {recipe}\n{NEXT_STEP}"
     )

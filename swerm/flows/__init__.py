@@ -1,10 +1,16 @@
 """Prefect flows. They are ordinary flows: call them, serve them, or use them as subflows of your own."""
 
-import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-# A first start migrates the database, which can take longer than the default of 20 seconds.
-os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
-
-from swerm.flows.recipes import ablation_flow, data_flow, recipe_flow
+if TYPE_CHECKING:
+    from swerm.flows.recipes import ablation_flow, data_flow, recipe_flow
 
 __all__ = ["ablation_flow", "data_flow", "recipe_flow"]
+
+
+def __getattr__(name: str) -> Any:
+    """The flows are imported on first use, so that a flow's worker process does not wait for Prefect to load."""
+    if name in __all__:
+        return getattr(import_module("swerm.flows.recipes"), name)
+    raise AttributeError(f"module 'swerm.flows' has no attribute {name!r}")

@@ -19,8 +19,8 @@ from swerm.collectors.tasks import Selection
 from swerm.errors import UserError
 from swerm.recipe import Cluster, Recipe
 from swerm.sandboxes import open_engine
-from swerm.support.console import Progress
 from swerm.support.parallel import by_size
+from swerm.support.progress import Progress
 
 
 @task(name="job", cache_policy=NO_CACHE, persist_result=False)

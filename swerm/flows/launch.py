@@ -15,10 +15,10 @@ from prefect.schedules import Cron
 from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 
+from swerm.display.console import say
 from swerm.errors import UserError
 from swerm.flows.recipes import recipe_flow
 from swerm.records import fingerprint
-from swerm.support.console import say
 from swerm.support.parallel import let_ctrl_c_interrupt
 
 

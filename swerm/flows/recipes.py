@@ -7,11 +7,18 @@ from prefect import flow
 
 from swerm.collectors import tasks
 from swerm.collectors.rollouts.plan import Tally
+from swerm.display.build import show_ablate, show_build
+from swerm.display.collect import show_collect
+from swerm.display.console import show_notices
+from swerm.display.imports import show_import
+from swerm.display.label import show_label
+from swerm.display.publish import show_push
+from swerm.display.train import show_study, show_train
 from swerm.errors import Outage, UserError
 from swerm.flows.stages import show_table, stage, stage_apart
+from swerm.flows.worker import worker_process
 from swerm.recipe import Recipe, load_recipe
 from swerm.stages import build, collect, held_out, imports, label, publish, status, train
-from swerm.stages.worker import worker_process
 from swerm.store import Store
 
 
@@ -23,35 +30,70 @@ def _executor(recipe: Recipe, here: Callable[..., Tally]) -> Callable[..., Tally
     return on_ray(here, recipe.ray)
 
 
-def _data(recipe: Recipe) -> int:
+def _import(recipe: Recipe) -> int:
+    failures = 0
+    for imported in stage_apart("import", imports.import_all, recipe):
+        show_import(imported)
+        failures += imports.failures_of(imported)
+    return failures
+
+
+def _collect_and_label(recipe: Recipe) -> int:
+    failures = 0
+    selection = stage("select tasks", tasks.select_tasks, recipe)
+    if recipe.policies:
+        stage("check the split", held_out.check_split, recipe, selection, imported=True)
+        collected = stage("collect", collect.fill_slots, recipe, selection, _executor(recipe, collect.roll_out_here))
+        show_collect(collected)
+        failures += collected.failures
+    labelled = stage("label", label.label, recipe, selection, _executor(recipe, label.label_here))
+    show_label(labelled)
+    return failures + labelled.failures
+
+
+def _fill_store(recipe: Recipe) -> int:
     """Returns the number of files, rollouts and tests that failed."""
-    failures = stage_apart("import", imports.import_all, recipe) if recipe.imports else 0
+    failures = 0
+    if recipe.imports:
+        failures += _import(recipe)
     if recipe.sources:
-        selection = stage("select tasks", tasks.select_tasks, recipe)
-        if recipe.policies:
-            stage("check the split", held_out.check_split, recipe, selection, imported=True)
-            roll_out = _executor(recipe, collect.roll_out_here)
-            failures += stage("collect", collect.fill_slots, recipe, selection, roll_out)
-        failures += stage("label", label.label, recipe, selection, _executor(recipe, label.label_here))
+        failures += _collect_and_label(recipe)
     figures = status.status(Store(recipe.store))
     show_table("verdicts", figures["by_policy"])
     show_table("errors", [{"cause": cause, "count": count} for cause, count in figures["errors"].items()][:100])
-    manifest = stage_apart("build", build.build, recipe)
-    show_table("drops", [{"reason": reason, "rows": count} for reason, count in manifest.drops.items()])
+    return failures
+
+
+def _build_and_push(recipe: Recipe) -> None:
+    built = stage_apart("build", build.build, recipe)
+    show_build(built)
+    show_table("drops", [{"reason": reason, "rows": count} for reason, count in built.manifest.drops.items()])
     if recipe.publish:
-        stage_apart("push", publish.publish, recipe, recipe.publish, manifest)
+        show_push(stage_apart("push", publish.publish, recipe, recipe.publish, built.manifest))
+
+
+def _data(recipe: Recipe) -> int:
+    """Returns the number of files, rollouts and tests that failed."""
+    with worker_process():
+        failures = _fill_store(recipe)
+        _build_and_push(recipe)
     return failures
 
 
 def _study(recipe: Recipe, with_training: bool) -> None:
-    manifests = stage_apart("ablate", build.ablate, recipe)
-    if with_training and recipe.train and recipe.ablate:
-        for manifest in manifests:
-            stage(f"train {manifest.stem}", train.train_arm, recipe, recipe.train, recipe.ablate, manifest)
-        show_table("ablations", stage("compare", train.study_table, recipe.train, recipe.ablate, manifests))
+    ablated = stage_apart("ablate", build.ablate, recipe)
+    show_ablate(ablated)
+    if not (with_training and recipe.train and recipe.ablate):
+        return
+    manifests = [arm.manifest for arm in ablated.arms]
+    for manifest in manifests:
+        show_train(stage(f"train {manifest.stem}", train.train_arm, recipe, recipe.train, recipe.ablate, manifest))
+    lines = stage("compare", train.study_table, recipe.train, recipe.ablate, manifests)
+    show_study(lines)
+    show_table("ablations", lines)
 
 
-def _tell_the_truth(failures: int) -> None:
+def _fail_if_any(failures: int) -> None:
     if failures:
         raise Outage(
             "run",
@@ -62,29 +104,30 @@ def _tell_the_truth(failures: int) -> None:
 @flow(name="swerm")
 def recipe_flow(recipe: str, with_training: bool = True) -> None:
     """Every stage that the recipe describes."""
+    show_notices()
     loaded = load_recipe(recipe)
-    with worker_process():
-        failures = _data(loaded)
+    failures = _data(loaded)
     if loaded.ablate:
         _study(loaded, with_training)
     elif loaded.train and with_training:
         data = str(Path(loaded.mix.out, loaded.mix.name))
-        stage("train and evaluate", train.train, loaded.train, data, loaded.seed, other="set aside")
-    _tell_the_truth(failures)
+        show_train(stage("train and evaluate", train.train, loaded.train, data, loaded.seed, other="set aside"))
+    _fail_if_any(failures)
 
 
 @flow(name="swerm-data")
 def data_flow(recipe: str) -> str:
     """Import, collect, label, build and push. Returns the data set's folder."""
+    show_notices()
     loaded = load_recipe(recipe)
-    with worker_process():
-        _tell_the_truth(_data(loaded))
+    _fail_if_any(_data(loaded))
     return loaded.mix.out
 
 
 @flow(name="swerm-ablations")
 def ablation_flow(recipe: str) -> None:
     """From a store that is already filled to the table of the recipe's studies."""
+    show_notices()
     loaded = load_recipe(recipe)
     if loaded.ablate is None:
         raise UserError(f"{recipe} has no [ablate] section. Add one; an empty one runs the paper's five studies.")

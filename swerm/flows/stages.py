@@ -10,8 +10,8 @@ from prefect import task
 from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 
-from swerm.stages.worker import worker_process
-from swerm.support.console import Progress
+from swerm.flows.worker import worker_process
+from swerm.support.progress import Progress
 
 UPDATE_SECONDS = 5
 P = ParamSpec("P")

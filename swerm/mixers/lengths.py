@@ -1,5 +1,6 @@
 """Token counts, cached in the store by trajectory, renderer, tokenizer and masking rules."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -9,10 +10,11 @@ from swerm.prompt.tokens import Tokenizer, Uncountable
 from swerm.records import Length, Trajectory, fingerprint
 from swerm.store import Store, from_row
 from swerm.support import masking
-from swerm.support.console import Progress, warn
 from swerm.support.masking.trajectories import masked_by_todays_rules
 from swerm.support.parallel import by_size, ordered_map
+from swerm.support.progress import Progress
 
+logger = logging.getLogger(__name__)
 BODY = ["digest", "id", "task", "messages", "patch", "masking"]
 SAVE_EVERY = 5000
 
@@ -46,7 +48,9 @@ def with_lengths(rows: pl.DataFrame, store: Store, tokenizer: Tokenizer, workers
                 length = tokenizer.count(tokenizer.renderer.render(masked_by_todays_rules(trajectory)))
                 lengths.append(Length(trajectory.digest, length_key(tokenizer), length))
             except Uncountable as error:
-                warn(f"Trajectory {trajectory.id} is left out: the tokenizer cannot count it ({str(error)[:100]})")
+                logger.warning(
+                    f"Trajectory {trajectory.id} is left out: the tokenizer cannot count it ({str(error)[:100]})"
+                )
         return lengths
 
     if missing:

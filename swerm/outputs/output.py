@@ -1,5 +1,6 @@
 """The rules of writing: what is resumed, replaced, set aside or refused."""
 
+import logging
 import os
 import shutil
 from collections.abc import Collection, Iterable, Mapping
@@ -11,7 +12,8 @@ from swerm.outputs.kinds import Kind
 from swerm.outputs.locks import locked
 from swerm.outputs.place import Place
 from swerm.outputs.record import Content, Occupied, Work, read_record
-from swerm.support.console import say
+
+logger = logging.getLogger(__name__)
 
 Other = Literal["refuse", "replace", "set aside"]
 """What becomes of work of the same kind with another key. Only a folder can be set aside."""
@@ -213,7 +215,7 @@ class Output:
         self._place.record.aside = neighbour.name
         self._place.save()
         self._place.complete_moves()
-        say(f"{self.path} held {self.kind.noun} from other inputs or settings, which is now in {neighbour}.")
+        logger.info(f"{self.path} held {self.kind.noun} from other inputs or settings, which is now in {neighbour}.")
 
     def commit(self, *, keep: Iterable[str] = (), details: Mapping[str, Any] | None = None) -> None:
         """Makes what is staged, and what has grown, the output. The rest of the earlier work goes.

@@ -1,5 +1,6 @@
 """Publishes a built data set or a trained model as one commit, so that readers see the old version or the new."""
 
+import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -23,10 +24,10 @@ from swerm.publish.parts import Part, parts_of
 from swerm.publish.repository import Repository
 from swerm.publish.secrets import find_secret
 from swerm.store.manifest import FILE, Manifest, load_manifest
-from swerm.support.console import say
 from swerm.support.masking import mask
 from swerm.support.parallel import cores, ordered_map
 
+logger = logging.getLogger(__name__)
 FIRST_WAIT = 2.0
 R = TypeVar("R")
 
@@ -169,7 +170,7 @@ def _show(changes: Changes, destination: str) -> None:
     lines = [f"  send    {path} ({file.content.size:,} bytes)" for path, file in sorted(changes.send.items())]
     lines += [f"  delete  {path}" for path in changes.delete]
     lines += [f"  keep    {path}, which is yours" for path in changes.kept]
-    say("\n".join([f"Push: to {destination}:", *lines]))
+    logger.info("\n".join([f"Push: to {destination}:", *lines]))
 
 
 def push(folder: Path, repo_id: str, private: bool = True, overwrite: bool = False) -> tuple[str, bool]:

@@ -20,10 +20,10 @@ from swerm.records import Trajectory, fingerprint
 from swerm.store import Store, columns, from_row
 from swerm.store.manifest import FILE, Manifest, Pin
 from swerm.support import masking
-from swerm.support.console import Progress
 from swerm.support.masking.trajectories import masked_by_todays_rules
 from swerm.support.names import PUBLIC_COLUMNS
 from swerm.support.parallel import by_size, ordered_map
+from swerm.support.progress import Progress
 from swerm.support.spill import Spill
 
 SHARD_TOKENS = 256_000_000

@@ -1,15 +1,16 @@
 """The reward function for TRL's GRPOTrainer."""
 
+import logging
 from collections.abc import Callable, Sized
 from typing import Any
 
 from swerm.errors import Outage
 from swerm.reward.rewarder import Rewarder
 from swerm.reward.rollouts import FIELDS, check_names, patch_in_answer
-from swerm.support.console import warn
 from swerm.support.parallel import ordered_map
 from swerm.verifiers.attempts import BadAttempt
 
+logger = logging.getLogger(__name__)
 CONCURRENCY = 32
 TASK_COLUMNS = {"test_patch", "FAIL_TO_PASS", "problem_statement", "base_commit"}
 
@@ -60,7 +61,7 @@ def reward_function(*arguments: Any, **options: Any) -> Callable[..., list[float
         try:
             return rewarder(rollout)["score"]
         except Outage as outage:
-            warn(f"A rollout of {rollout.get('instance_id')} gets no reward, and so no advantage: {outage}")
+            logger.warning(f"A rollout of {rollout.get('instance_id')} gets no reward, and so no advantage: {outage}")
             return None
 
     def swerm_reward(prompts: list[Any], completions: list[Any], **given: Any) -> list[float | None]:

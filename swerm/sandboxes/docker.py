@@ -1,5 +1,6 @@
 """Containers with limits and a deadline on the host, none of which outlives its run."""
 
+import logging
 import os
 import socket
 import threading
@@ -20,7 +21,8 @@ from swerm.recipe import Sandboxes
 from swerm.sandboxes.base import Sandbox
 from swerm.sandboxes.images import Images
 from swerm.sandboxes.shell import FAILURES, SCRATCH, Shell, as_outage
-from swerm.support.console import warn
+
+logger = logging.getLogger(__name__)
 
 OWNER = "swerm.owner"
 
@@ -100,7 +102,7 @@ class DockerEngine:
             emulated = bool(built_for) and built_for != self._architecture
             with self._changed:
                 if emulated and not any(self._emulated.values()):
-                    warn(
+                    logger.warning(
                         f"An image is built for {built_for}, and the Docker engine runs on {self._architecture}. "
                         "Emulated tests are several times slower, and some fail. Their results are kept apart."
                     )

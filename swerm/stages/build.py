@@ -1,7 +1,9 @@
 """The stages that make data sets: build and ablate."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import polars as pl
 
@@ -20,9 +22,38 @@ from swerm.stages import tokenizer_places
 from swerm.stages.held_out import named_tasks
 from swerm.store import Store
 from swerm.store.manifest import Manifest, load_manifest
-from swerm.support.console import say, table, warn
 from swerm.support.files import write_whole
 from swerm.support.parallel import cores
+
+
+@dataclass(frozen=True)
+class Built:
+    out: Path
+    manifest: Manifest
+    changed: bool = True
+    added_repos: list[str] = field(default_factory=list)
+    """The repositories that validation took beyond its share, so as to have both labels."""
+    old_pool: Literal["is the store", "removed"] | None = None
+    """What became of a pool in the folder that this build did not write."""
+    shortcuts: dict[str, float] | None = None
+    """The AUC of each scorer that reads no trajectory, on the training split. A rebuilt manifest has none."""
+
+
+@dataclass(frozen=True)
+class Arm:
+    manifest: Path
+    rows: int
+    resolved: int
+
+
+@dataclass(frozen=True)
+class Ablated:
+    out: Path
+    store: str
+    arms: list[Arm]
+    impossible: dict[str, str]
+    """Why the pool cannot give an arm, by the arm's name."""
+    added_repos: list[str]
 
 
 def _workers(workers: int | None) -> int:
@@ -35,17 +66,12 @@ def _inputs(recipe: Recipe) -> list[str]:
     return [recipe.store, recipe.tokenizer, *recipe.mix.exclude, *(source.tasks for source in recipe.sources)]
 
 
-def _candidates(recipe: Recipe, store: Store, workers: int) -> tuple[Candidates, pl.DataFrame]:
-    rows, unlabelled, pinned = split_store(store, recipe, named_tasks(recipe, store))
-    if pinned:
-        names = ", ".join(f'"{name}"' for name in pinned)
-        say(
-            f"Validation needed more repositories to have both labels. "
-            f"To pin them, put under [mix]:\n  validation_repos = [{names}]"
-        )
+def _candidates(recipe: Recipe, store: Store, workers: int) -> tuple[Candidates, pl.DataFrame, list[str]]:
+    """Also gives all labelled rows, and the repositories that validation needed beyond its share."""
+    rows, unlabelled, added_repos = split_store(store, recipe, named_tasks(recipe, store))
     found = candidates(rows, unlabelled, store, recipe, workers)
     tokenizer_places.remember(found.tokenizer)
-    return found, rows
+    return found, rows, list(added_repos)
 
 
 def _is_pool_of(out: Path, store: Store) -> bool:
@@ -92,44 +118,30 @@ def export(manifest: Manifest, store: Store, tokenizer: Tokenizer, out: Path, wo
     return changed
 
 
-def _summarise(manifest: Manifest) -> None:
-    rows = []
-    for split, pins in manifest.splits.items():
-        resolved = sum(pin.resolved for pin in pins)
-        shortened = sum(pin.num_tokens > manifest.max_tokens for pin in pins)
-        rows.append((split, len(pins), resolved, len(pins) - resolved, shortened))
-    table(["Split", "Rows", "Resolved", "Unresolved", "Shortened"], rows)
-    if manifest.drops:
-        say("Left out: " + "; ".join(f"{count:,} {reason}" for reason, count in manifest.drops.items()) + ".")
-
-
-def build(recipe: Recipe, workers: int | None = None) -> Manifest:
+def build(recipe: Recipe, workers: int | None = None) -> Built:
     workers = _workers(workers)
     store, out, inputs = Store(recipe.store), Path(recipe.mix.out), _inputs(recipe)
     with Output(out, kinds.DATASET, other="replace") as dataset:
         _check_place(out, recipe.mix.name, inputs)
-        found, rows = _candidates(recipe, store, workers)
+        found, rows, added_repos = _candidates(recipe, store, workers)
         manifest, train = make_manifest(found, recipe.mix)
         changed = False
+        old_pool: Literal["is the store", "removed"] | None = None
         if _is_pool_of(out, store):
-            say(f"{out / POOL} is this build's store, so it stays as it is.")
+            old_pool = "is the store"
         elif recipe.mix.pool:
             counted = with_lengths(rows, store, found.tokenizer, workers)
             changed = write_pool(counted, store, found.tokenizer, out / POOL, inputs)
         elif POOL in configs_in(out):
             remove(out / POOL, kinds.POOL)
-            say(f"Removed the pool of an earlier build from {out}. `--pool` writes it again.")
+            old_pool = "removed"
             changed = True
         changed |= write_shards(manifest, store, found.tokenizer, out / manifest.name, workers, inputs)
         _finish(dataset, recipe.mix.pool)
-    say(f"Build: wrote {out}." if changed else f"Build: nothing to do; {out} is up to date.")
-    _summarise(manifest)
-    aucs = " and ".join(f"{auc:.2f} from the {name} alone" for name, auc in shortcut_aucs(train).items())
-    say(f"Shortcuts in the training split: AUC {aucs or 'undefined'} (0.50 is none).")
-    return manifest
+    return Built(out, manifest, changed, added_repos, old_pool, shortcut_aucs(train))
 
 
-def build_manifest(path: Path, store: str, tokenizer: str | None, out: Path, workers: int | None = None) -> None:
+def build_manifest(path: Path, store: str, tokenizer: str | None, out: Path, workers: int | None = None) -> Built:
     workers = _workers(workers)
     manifest = load_manifest(path)
     if tokenizer:
@@ -137,32 +149,30 @@ def build_manifest(path: Path, store: str, tokenizer: str | None, out: Path, wor
     else:
         counting = tokenizer_places.tokenizer_of(manifest, path)
     export(manifest, Store(store), counting, out, workers)
-    say(f"Build: wrote {out}.")
-    _summarise(manifest)
+    return Built(out, manifest)
 
 
-def ablate(recipe: Recipe, workers: int | None = None) -> list[Path]:
-    """Writes a manifest for each arm that the pool can give, and reports the others. Returns their paths."""
+def ablate(recipe: Recipe, workers: int | None = None) -> Ablated:
+    """Writes a manifest for each arm that the pool can give."""
     workers = _workers(workers)
     plan, store = recipe.ablate or Ablate(), Store(recipe.store)
     with Output(plan.out, kinds.ABLATIONS, inputs=_inputs(recipe), other="replace") as out:
-        found, _ = _candidates(recipe, store, workers)
-        made = {}
+        found, _, added_repos = _candidates(recipe, store, workers)
+        arms: dict[str, Arm] = {}
+        impossible = {}
         for study in plan.studies:
             for name, manifest in study_manifests(study, found, recipe.mix, plan):
                 if isinstance(manifest, UserError):
-                    warn(f"No {name}: {manifest}")
+                    impossible[name] = str(manifest)
                     continue
                 (out.staging / f"{name}.json").write_bytes(manifest.encode())
                 pins = manifest.splits["train"]
-                made[out.path / f"{name}.json"] = name, len(pins), sum(pin.resolved for pin in pins)
-        if not made:
-            raise UserError(
-                "The pool can give no arm of these studies. Lower the sizes under [ablate], or collect more."
-            )
+                arms[name] = Arm(out.path / f"{name}.json", len(pins), sum(pin.resolved for pin in pins))
+        if not arms:
+            reasons = "".join(f"\nNo {name}: {reason}" for name, reason in impossible.items())
+            mend = "Lower the sizes under [ablate], or collect more."
+            raise UserError(f"The pool can give no arm of these studies. {mend}{reasons}")
         # The arms of other studies, which this recipe does not ask for, are not ours to replace.
         earlier = out.earlier.files if out.earlier else {}
         out.commit(keep=[name for name in earlier if name.partition("-")[0] not in plan.studies])
-    table(["Arm", "Training rows", "Resolved"], made.values())
-    say(f"For an arm's shards: swerm build --manifest {plan.out}/ARM.json --store {recipe.store} --out DIR")
-    return list(made)
+    return Ablated(Path(plan.out), recipe.store, list(arms.values()), impossible, added_repos)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -12,13 +13,44 @@ from swerm.labelers.grader import Grader
 from swerm.recipe import Recipe
 from swerm.sandboxes import open_engine
 from swerm.stages.discard import retire_idle_rollouts
-from swerm.stages.label import label, report
+from swerm.stages.label import label
 from swerm.store import Store, index
 from swerm.store.lease import Lease
-from swerm.support.console import say, table, warn
 
 # For an estimate, until the store has rollouts of the policy: 40 steps whose context grows to 50,000 tokens.
 ASSUMED_TOKENS = (1_000_000, 10_000)
+
+
+@dataclass(frozen=True)
+class PolicyEstimate:
+    policy: str
+    rollouts: int
+    tokens: int
+    dollars: float | None
+    """With no cache discount. None where the policy has no price."""
+    is_measured: bool
+    """Whether the tokens are estimated from the policy's stored rollouts, and not assumed."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The work that a collection has left."""
+
+    tasks: int
+    images: int
+    policies: list[PolicyEstimate]
+
+
+@dataclass(frozen=True)
+class Collected:
+    rollouts: Tally | None
+    """None if every rollout was already stored."""
+    late_labels: Tally | None = None
+    """For the rollouts that an earlier run stored but could not label, if there were any."""
+
+    @property
+    def failures(self) -> int:
+        return sum(tally.failures for tally in (self.rollouts, self.late_labels) if tally)
 
 
 def check_policies(recipe: Recipe) -> None:
@@ -35,7 +67,7 @@ def check_policies(recipe: Recipe) -> None:
             )
 
 
-def dry_run(recipe: Recipe, selection: Selection) -> None:
+def dry_run(recipe: Recipe, selection: Selection) -> Estimate:
     require_extra("agent", "Estimating the cost")
     from swerm.collectors.rollouts.prices import price
 
@@ -45,16 +77,17 @@ def dry_run(recipe: Recipe, selection: Selection) -> None:
     stored = index.trajectories(store, "policy", "prompt_tokens", "completion_tokens").filter(pl.col("slot") != "")
     means = stored.group_by("policy").agg(pl.col("prompt_tokens", "completion_tokens").mean())
     measured = {name: tokens for name, *tokens in means.rows()}
-    counts, rows = rollouts_by_policy(plans), []
+    counts = rollouts_by_policy(plans)
+    estimates = []
     for policy in recipe.policies:
-        tokens_in, tokens_out = (counts[policy.name] * mean for mean in measured.get(policy.name, ASSUMED_TOKENS))
-        dollars = price(policy)
-        cost = f"${(dollars[0] * tokens_in + dollars[1] * tokens_out) / 1e6:,.2f}" if dollars else "no price"
-        basis = "its stored rollouts" if policy.name in measured else "an assumption"
-        rows.append((policy.name, counts[policy.name], int(tokens_in + tokens_out), cost, basis))
-    images = len({task_plan.task.image for task_plan in plans})
-    say(f"{counts.total():,} rollouts are left, on {len(plans):,} tasks in {images:,} images.")
-    table(["Policy", "Rollouts", "Tokens", "Cost, with no cache discount", "Estimated from"], rows)
+        rollouts = counts[policy.name]
+        tokens_in, tokens_out = (rollouts * mean for mean in measured.get(policy.name, ASSUMED_TOKENS))
+        prices = price(policy)
+        dollars = (prices[0] * tokens_in + prices[1] * tokens_out) / 1e6 if prices else None
+        tokens = int(tokens_in + tokens_out)
+        estimates.append(PolicyEstimate(policy.name, rollouts, tokens, dollars, policy.name in measured))
+    images = {task_plan.task.image for task_plan in plans}
+    return Estimate(len(plans), len(images), estimates)
 
 
 def roll_out_here(recipe: Recipe, selection: Selection, check_lease: Callable[[], None]) -> Tally:
@@ -81,35 +114,26 @@ def _claimed(recipe: Recipe, selection: Selection) -> dict[str, set[str]]:
     return tasks
 
 
-def fill_slots(recipe: Recipe, selection: Selection, execute: Callable[..., Tally] = roll_out_here) -> int:
-    """Returns the number of errors that another run could mend."""
+def fill_slots(recipe: Recipe, selection: Selection, execute: Callable[..., Tally] = roll_out_here) -> Collected:
     store = Store(recipe.store, create=True)
     with Lease(store, _claimed(recipe, selection)) as lease:
         retire_idle_rollouts(store)
         plans = next_run(plan(recipe, selection, store), recipe.collect)
         if not plans:
-            say("Collect: nothing to do; every rollout is stored.")
-            return 0
+            return Collected(None)
         check_policies(recipe)
         with store.kept_compact():
             tally = execute(
                 recipe, [(task_plan.source, task_plan.task) for task_plan in plans], check_lease=lease.check
             )
-    outcomes = tally.outcomes
-    say(
-        f"Collect: {tally.rollouts:,} rollouts; {outcomes['resolved']:,} resolved, {outcomes['unresolved']:,} "
-        f"unresolved; {tally.tokens:,} tokens, ${tally.cost:,.2f}; {tally.masked} secrets masked."
-    )
-    for reason, count in tally.not_run.most_common(20):
-        warn(f"  {count:,} not run: {reason}")
-    return report(outcomes)
+    return Collected(tally)
 
 
-def collect(recipe: Recipe, selection: Selection) -> int:
+def collect(recipe: Recipe, selection: Selection) -> Collected:
     """Fills the empty slots, and labels the rollouts that an earlier run stored but could not label."""
     stored = index.labelled(Store(recipe.store, create=True), "instance_id")
     never_judged = stored.filter(pl.col("slot") != "", pl.col("label_revision").is_null())
     names = set(never_judged["instance_id"])
     unfinished = [(source, task) for source, task in selection if task.instance_id in names]
-    failures = fill_slots(recipe, selection)
-    return failures + (label(recipe, unfinished) if unfinished else 0)
+    rollouts = fill_slots(recipe, selection).rollouts
+    return Collected(rollouts, label(recipe, unfinished) if unfinished else None)

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -14,11 +15,16 @@ from swerm.sandboxes import open_engine
 from swerm.stages.collect import check_policies
 from swerm.stages.places import check_places
 from swerm.store import Store
-from swerm.support.console import say
 from swerm.support.hub import hub_id
 
 LEAST_FREE_GB = 2
 Check = tuple[str, Callable[[], object]]
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    problem: str | None = None
 
 
 def _engine(settings: Sandboxes) -> None:
@@ -128,8 +134,8 @@ def preflight(recipe: Recipe, train: bool = True) -> None:
         check()
 
 
-def doctor(recipe: Recipe | None) -> bool:
-    """Returns whether all is well."""
+def doctor(recipe: Recipe | None) -> Iterator[Finding]:
+    """Gives each check's result as soon as it is known."""
     checks: list[Check] = [("free disk", partial(_disk, recipe.store if recipe else "."))]
     if recipe is None:
         checks += [(f"the {name} extra", partial(require_extra, name, "Part of swerm")) for name in EXTRAS]
@@ -140,12 +146,10 @@ def doctor(recipe: Recipe | None) -> bool:
         checks += [(f"the endpoint of {p.name}", partial(_endpoint, p)) for p in recipe.policies if p.endpoint]
         checks += [(f"a trial call of {p.name}", partial(_trial_call, p, recipe.collect)) for p in recipe.policies]
         checks += [("Hub access", _hub_account)] if recipe.publish else []
-    well = True
-    for name, check in checks:
+    for subject, check in checks:
         try:
             check()
-            say(f"ok      {name}")
         except (UserError, Outage, OSError) as error:
-            say(f"FAILED  {name}: {error}")
-            well = False
-    return well
+            yield Finding(subject, str(error))
+        else:
+            yield Finding(subject)

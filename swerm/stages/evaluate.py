@@ -3,13 +3,13 @@
 import json
 from pathlib import Path
 
+from swerm.display.console import say, table, warn
 from swerm.errors import UserError
 from swerm.evaluation import figures as evaluation
 from swerm.evaluation import summary
 from swerm.evaluation.tables import read_scores
 from swerm.outputs import Other, Output, kinds
 from swerm.records import fingerprint
-from swerm.support.console import say, table, warn
 
 
 def evaluate(

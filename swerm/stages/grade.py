@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from swerm.display.console import say, warn
 from swerm.errors import Outage
 from swerm.labelers.batch import grade_all
 from swerm.labelers.grader import Grader
@@ -22,7 +23,7 @@ from swerm.records import Task, Verdict
 from swerm.sandboxes import open_engine
 from swerm.sources import TaskSet, load_tasks
 from swerm.store import Store
-from swerm.support.console import Progress, say, warn
+from swerm.support.progress import Progress
 
 
 def _work(given: list[Prediction], known: TaskSet, location: str) -> tuple[dict[Task, list[int]], dict[int, Verdict]]:

@@ -10,22 +10,19 @@ import polars as pl
 
 from swerm.collectors.rollouts.plan import Executor, Tally
 from swerm.collectors.tasks import Selection
-from swerm.errors import Outage
+from swerm.errors import Failure, Outage
 from swerm.labelers import keys
 from swerm.labelers.batch import grade_all
 from swerm.labelers.grader import Grader
+from swerm.labelers.labels import Outcome, save_label
 from swerm.recipe import Recipe
-from swerm.records import Control, Incident, Label, Task, Trajectory, Verdict
+from swerm.records import Control, Label, Task, Trajectory, Verdict
 from swerm.sandboxes import open_engine
 from swerm.stages.discard import retire_idle_rollouts
 from swerm.store import Store, index
-from swerm.store.labels import may_stand
-from swerm.support.console import Progress, say, warn
 from swerm.support.masking import MASK
+from swerm.support.progress import Progress
 from swerm.support.spill import Spill
-
-FINAL_CAUSES = ("unusable task", "patch")
-"""Errors that another run would meet again. They are reported, but do not fail a run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,29 +35,6 @@ class _Attempt:
     conditions: str | None
     """Those under which our label was given, or None if we have none that stands."""
     next_revision: int
-
-
-def save_label(
-    grader: Grader, task: Task, trajectory_id: str, verdict: Verdict, cut_short: str, revision: int = 0
-) -> str:
-    """Returns the verdict's state, or the reason why it gives the trajectory no label."""
-    if verdict.state == "error":
-        grader.store.add([Incident(trajectory_id, "label", verdict.reason)])
-        return verdict.reason
-    conditions = keys.conditions(grader.basis(task), grader.engine.platform, verdict.image_digest)
-    resolved = verdict.state == "resolved"
-    grader.store.add([Label(trajectory_id, resolved, keys.VERSION, verdict.key, conditions, revision)])
-    if not may_stand(resolved, not cut_short):
-        return f"patch: it fails, but is no negative: {cut_short}"
-    return verdict.state
-
-
-def report(outcomes: Counter[str]) -> int:
-    """Prints the errors among the outcomes, and returns how many another run could mend."""
-    errors = {cause: count for cause, count in outcomes.most_common() if cause not in ("resolved", "unresolved")}
-    for cause in list(errors)[:20]:
-        warn(f"  {errors[cause]:,} x {cause}")
-    return sum(count for cause, count in errors.items() if not cause.startswith(FINAL_CAUSES))
 
 
 def _attempts(store: Store, tasks: Iterable[Task]) -> dict[str, _Attempt]:
@@ -96,10 +70,10 @@ def _out_of_date(grader: Grader, attempts: dict[str, _Attempt]) -> dict[str, _At
     }
 
 
-def _grade(grader: Grader, wanted: dict[str, _Attempt]) -> Counter[str]:
+def _grade(grader: Grader, wanted: dict[str, _Attempt]) -> Counter[Outcome]:
     """Saves the labels, and notes each in `wanted`. An unknown patch is never graded."""
     work: dict[Task, list[str]] = defaultdict(list)
-    outcomes: Counter[str] = Counter()
+    outcomes: Counter[Outcome] = Counter()
     with tempfile.TemporaryFile() as file:
         patches = Spill(file)
         for row in grader.store.rows(Trajectory, "digest", wanted, ["digest", "patch"]):
@@ -112,7 +86,7 @@ def _grade(grader: Grader, wanted: dict[str, _Attempt]) -> Counter[str]:
         for digest, verdict in grade_all(grader, work, lambda digest: patches[digest].decode()):
             attempt = wanted[digest]
             if verdict.state == "unresolved" and MASK.encode() in patches[digest]:
-                verdict = Verdict("error", "patch: it fails with a secret masked, which may be the cause")
+                verdict = Verdict.error(Failure("patch", "it fails with a secret masked, which may be the cause"))
             outcome = save_label(grader, attempt.task, attempt.id, verdict, attempt.cut_short, attempt.next_revision)
             outcomes[outcome] += 1
             if verdict.state != "error":
@@ -121,8 +95,8 @@ def _grade(grader: Grader, wanted: dict[str, _Attempt]) -> Counter[str]:
     return outcomes
 
 
-def _withdraw_where_unusable(grader: Grader, attempts: Iterable[_Attempt]) -> None:
-    """This comes last, since grading one patch can show that its task was never fit to judge the others."""
+def _withdraw_where_unusable(grader: Grader, attempts: Iterable[_Attempt]) -> int:
+    """Returns how many labels it withdrew. It comes last, since grading one patch can show that a task is unusable."""
     labelled = [attempt for attempt in attempts if attempt.conditions is not None]
     controls = _known_controls(grader, (attempt.task for attempt in labelled))
     unusable = {name for name, control in controls.items() if control.unusable}
@@ -132,8 +106,7 @@ def _withdraw_where_unusable(grader: Grader, attempts: Iterable[_Attempt]) -> No
         if attempt.task.instance_id in unusable
     ]
     grader.store.add(withdrawals)
-    if withdrawals:
-        warn(f"Withdrew {len(withdrawals):,} of our labels, because their tasks are unusable.")
+    return len(withdrawals)
 
 
 def _needs_an_engine(store: Store, attempts: dict[str, _Attempt]) -> bool:
@@ -153,19 +126,14 @@ def label_here(recipe: Recipe, selection: Selection) -> Tally:
         outcomes = _grade(grader, wanted)
         graded_tasks = {attempt.task.instance_id for attempt in wanted.values()}
         attempts |= wanted
-        _withdraw_where_unusable(grader, (one for one in attempts.values() if one.task.instance_id in graded_tasks))
-    return Tally(outcomes)
+        of_graded_tasks = [attempt for attempt in attempts.values() if attempt.task.instance_id in graded_tasks]
+        withdrawn = _withdraw_where_unusable(grader, of_graded_tasks)
+    return Tally(outcomes, withdrawn=withdrawn)
 
 
-def label(recipe: Recipe, selection: Selection, execute: Executor = label_here) -> int:
-    """Returns the number of errors that another run could mend."""
+def label(recipe: Recipe, selection: Selection, execute: Executor = label_here) -> Tally:
     store = Store(recipe.store, create=True)
     retire_idle_rollouts(store)
     names = set(index.trajectories(store, "instance_id")["instance_id"].str.to_lowercase())
     with store.kept_compact():
-        outcomes = execute(recipe, [pair for pair in selection if pair[1].instance_id.lower() in names]).outcomes
-    if outcomes:
-        say(f"Label: {outcomes['resolved']:,} resolved, {outcomes['unresolved']:,} unresolved.")
-    else:
-        say("Label: nothing to do; every known patch has its verdict.")
-    return report(outcomes)
+        return execute(recipe, [pair for pair in selection if pair[1].instance_id.lower() in names])

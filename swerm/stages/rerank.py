@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
+from swerm.display.console import say, warn
 from swerm.errors import UserError
 from swerm.evaluation.tables import read_scores
 from swerm.labelers.checks import passes
@@ -17,9 +18,9 @@ from swerm.recipe import Labelling, Sandboxes
 from swerm.records import fingerprint
 from swerm.sandboxes import open_engine
 from swerm.sources import load_tasks
-from swerm.support.console import Progress, say, warn
 from swerm.support.masking import MASK
 from swerm.support.parallel import let_ctrl_c_interrupt
+from swerm.support.progress import Progress
 from swerm.verifiers.reranking import Candidate, choose, top_half
 
 Candidates = dict[str, list[Candidate]]

@@ -6,17 +6,19 @@ from pathlib import Path
 
 import msgspec
 
+from swerm.display.console import say, warn
+from swerm.display.imports import show_import
 from swerm.errors import Outage, UserError
 from swerm.evaluation.held_out import headline
 from swerm.outputs import Occupied, Other, Output, finished_work, kinds
 from swerm.prompt.tokens import Uncountable
 from swerm.recipe import Import
 from swerm.records import Trajectory
-from swerm.stages.imports import import_runs
+from swerm.stages.imports import failures_of, import_runs
 from swerm.store import MARKER, Store, index
-from swerm.support.console import Progress, say, warn
 from swerm.support.files import write_jsonl
 from swerm.support.parallel import ordered_map
+from swerm.support.progress import Progress
 from swerm.verifiers.reward_model import RewardModel
 from swerm.verifiers.score_file import Line, gives_the_same_scores, line_for, read_lines
 
@@ -32,8 +34,9 @@ def score_paths(paths: list[str], model: RewardModel, out: Path, *, overwrite: b
     if len(paths) == 1 and ("://" in paths[0] or any(Path(paths[0], part, MARKER).exists() for part in (".", "pool"))):
         return _score_store(Store(paths[0]), model, out, paths, overwrite)
     with tempfile.TemporaryDirectory(prefix="swerm-") as store:
-        refused = import_runs(store, paths, Import(path=paths[0]))
-        return refused + _score_store(Store(store), model, out, paths, overwrite)
+        imported = import_runs(store, paths, Import(path=paths[0]))
+        show_import(imported)
+        return failures_of(imported) + _score_store(Store(store), model, out, paths, overwrite)
 
 
 def _score_store(store: Store, model: RewardModel, out: Path, inputs: list[str], overwrite: bool) -> int:

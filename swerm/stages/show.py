@@ -2,11 +2,11 @@
 
 import polars as pl
 
+from swerm.display.console import say, table
 from swerm.errors import UserError
 from swerm.prompt import Renderer
 from swerm.records import Trajectory, Verdict
 from swerm.store import Store, index
-from swerm.support.console import say, table
 
 STEP_CHARS = 1200
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
+from swerm.display.console import say, table
 from swerm.records import Incident
 from swerm.store import Store, index
-from swerm.support.console import say, table
 
 SHOWN = 20
 _RESOLVED = pl.col("resolved")

@@ -4,16 +4,15 @@ import os
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
 from swerm import prompt
 from swerm.errors import UserError, require_extra
-from swerm.evaluation.figures import brief
 from swerm.evaluation.held_out import SCORES_FILE
 from swerm.evaluation.study import study_rows
-from swerm.evaluation.tables import read_scores
 from swerm.model import META_FILE, ModelInfo, read_info
 from swerm.model.files import adapter_config, base_weights, found_base, has_weights
 from swerm.outputs import Other, Output, kinds
@@ -22,7 +21,6 @@ from swerm.recipe import Ablate, Recipe, Train
 from swerm.stages.build import export
 from swerm.store import Store
 from swerm.store.manifest import Manifest, load_manifest
-from swerm.support.console import say, table
 from swerm.support.hub import local_folder
 from swerm.support.names import public_name
 from swerm.support.parallel import cores
@@ -30,11 +28,22 @@ from swerm.trainer.data import Dataset
 from swerm.trainer.identity import checkpoint_folder, training_key
 
 
-def train(settings: Train, location: str, seed: int, other: Other = "refuse") -> None:
-    """`other` says what becomes of another trained model at `settings.out`."""
+@dataclass(frozen=True)
+class Trained:
+    out: Path
+    was_already_trained: bool
+    scores: Path | None
+    """The model's scores on held-out rows, if there were any."""
+
+
+def train(settings: Train, location: str, seed: int, other: Other = "refuse") -> Trained | None:
+    """`other` says what becomes of another trained model at `settings.out`.
+
+    Of the processes of one job, only the first returns a result.
+    """
     data = Dataset(location)
     data.hold_shards()
-    _train(settings, data.manifest, lambda _: data, seed, other, [location, data.folder])
+    return _train(settings, data.manifest, lambda _: data, seed, other, [location, data.folder])
 
 
 def _train(
@@ -46,7 +55,7 @@ def _train(
     inputs: Iterable[str | Path],
     *,
     needs_weights: bool = True,
-) -> None:
+) -> Trained | None:
     """`open_data` is given a folder that lasts as long as the training does."""
     key = training_key(settings, manifest, seed, overwrite=other == "replace")
     inputs = [*inputs, settings.model, *filter(None, [found_base(settings.model)])]
@@ -56,9 +65,8 @@ def _train(
     if not is_first_process:
         output.check()
     with output if is_first_process else nullcontext():
-        if output.finished and (has_weights(output.path) or not needs_weights):
-            say(f"Train: nothing to do; {settings.out} was trained from this model and data, with these settings.")
-        else:
+        was_already_trained = bool(output.finished) and (has_weights(output.path) or not needs_weights)
+        if not was_already_trained:
             require_extra("train", "Training")
             checkpoints = checkpoint_folder(settings, key)
             _run(settings, open_data(checkpoints / "dataset"), seed, output, checkpoints)
@@ -66,8 +74,10 @@ def _train(
                 shutil.rmtree(checkpoints)
                 with suppress(OSError):  # It holds the checkpoints of another training.
                     checkpoints.parent.rmdir()
-    if is_first_process:
-        _summarise(Path(settings.out, SCORES_FILE))
+    if not is_first_process:
+        return None
+    scores = Path(settings.out, SCORES_FILE)
+    return Trained(Path(settings.out), was_already_trained, scores if scores.exists() else None)
 
 
 def _run(settings: Train, data: Dataset, seed: int, output: Output, checkpoints: Path) -> None:
@@ -96,23 +106,11 @@ def _run(settings: Train, data: Dataset, seed: int, output: Output, checkpoints:
     run.finish(info)
 
 
-def _summarise(scores: Path) -> None:
-    if not scores.exists():
-        say("There are no held-out scores.")
-        return
-    figures = brief(read_scores(scores)[0])
-    area = "undefined (one label only)" if figures["auc"] is None else f"{figures['auc']:.3f}"
-    say(
-        f"Held out, {figures['rows']:,} rows: RM@{figures['k']} {figures['rm']:.3f}, AUC {area}, "
-        f"ECE {figures['ece']:.3f}.\nFor intervals and more: swerm evaluate {scores}"
-    )
-
-
 def _arm_folder(plan: Ablate, manifest: Manifest) -> Path:
     return Path(plan.out, manifest.name, "model")
 
 
-def train_arm(recipe: Recipe, settings: Train, plan: Ablate, arm: Path) -> None:
+def train_arm(recipe: Recipe, settings: Train, plan: Ablate, arm: Path) -> Trained | None:
     """An arm's shards exist only while it trains. The table needs only its scores, so its weights may be deleted."""
     manifest = load_manifest(arm)
 
@@ -122,7 +120,7 @@ def train_arm(recipe: Recipe, settings: Train, plan: Ablate, arm: Path) -> None:
         return Dataset(str(folder / manifest.name))
 
     settings = settings.model_copy(update={"out": str(_arm_folder(plan, manifest))})
-    _train(settings, manifest, write_shards, recipe.seed, "set aside", [arm, recipe.store], needs_weights=False)
+    return _train(settings, manifest, write_shards, recipe.seed, "set aside", [arm, recipe.store], needs_weights=False)
 
 
 def study_table(settings: Train, plan: Ablate, manifests: list[Path]) -> list[dict[str, str]]:
@@ -133,7 +131,6 @@ def study_table(settings: Train, plan: Ablate, manifests: list[Path]) -> list[di
         arms[manifest.name] = len(manifest.splits["train"]), rows
     on_policy = plan.on_policy and public_name(plan.on_policy)  # Shards name a policy without its path.
     lines = study_rows(arms, on_policy, plan.windows)
-    table(list(lines[0]), (list(line.values()) for line in lines))
     with Output(Path(plan.out, "table.csv"), kinds.STUDY_TABLE, other="replace") as output:
         pl.DataFrame(lines).write_csv(output.staging)
         output.commit()

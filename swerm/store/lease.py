@@ -5,6 +5,7 @@ and then lists the claims. Of two runs that do so at once, at least one sees the
 touches a second file as its heartbeat. Ages are measured on the store's clock, so the hosts' clocks need not agree.
 """
 
+import logging
 import os
 import random
 import socket
@@ -21,7 +22,8 @@ import msgspec
 
 from swerm.errors import UserError
 from swerm.store import Store
-from swerm.support.console import warn
+
+logger = logging.getLogger(__name__)
 
 FOLDER = "leases"
 BEAT_SECONDS = 5.0
@@ -179,7 +181,9 @@ class Lease:
                         "Wait for it to end; its work will count."
                     )
                 if name not in first_beats:
-                    warn(f"Another run holds the lease ({who}). If it is dead, this one goes on within a minute.")
+                    logger.warning(
+                        f"Another run holds the lease ({who}). If it is dead, this one goes on within a minute."
+                    )
                     first_beats[name] = beat
             time.sleep(POLL_SECONDS)
 

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import logging
 import math
 import shutil
 import time
@@ -20,15 +21,16 @@ from swerm.model.local import LocalScorer
 from swerm.outputs import Output
 from swerm.prompt.tokens import Tokenizer
 from swerm.recipe import Train
-from swerm.support.console import Progress, say, warn
 from swerm.support.files import write_jsonl
 from swerm.support.parallel import by_size
+from swerm.support.progress import Progress
 from swerm.trainer import checkpoints, log
 from swerm.trainer.data import Dataset, Row
 from swerm.trainer.saving import gathered_weights, save_description, save_weights
 from swerm.trainer.step import Example, Learner
 from swerm.verifiers import probes
 
+logger = logging.getLogger(__name__)
 Margins = Callable[[list[Row]], dict[int, float]]
 """Gives the margin of each row of a batch, by its place there."""
 
@@ -106,7 +108,7 @@ class Run:
         settings, steps, done = self.settings, self.steps, self.steps_done
         if self.is_main:
             resumed = f", from step {done:,}" if done else ""
-            say(f"Train: {steps:,} steps on {self.data.size('train'):,} rows{resumed}.")
+            logger.info(f"Train: {steps:,} steps on {self.data.size('train'):,} rows{resumed}.")
         self.accelerator.init_trackers("swerm")
         progress = Progress("Training", steps, done)
         for step, rows in zip(range(done + 1, steps + 1), _batches(self.data, settings.batch_size, done), strict=False):
@@ -184,7 +186,7 @@ class Run:
         seen = set(inherited_tasks)
         unseen = [row for row in rows if row["instance_id"].lower() not in seen]
         if len(unseen) < len(rows):
-            warn(
+            logger.warning(
                 f"{len(rows) - len(unseen):,} held-out rows are of tasks that {self.settings.model} was trained on. "
                 "They are left out of the calibration and the metrics."
             )
@@ -197,7 +199,7 @@ class Run:
         tasks = [row["instance_id"].lower() for row in seen]
         info = replace(info, calibration=calibration, trained_on=tuple(sorted({*info.trained_on, *tasks})))
         if not info.is_calibrated:
-            warn(
+            logger.warning(
                 f"The model is not calibrated: its {len(validation):,} validation rows are too few to fit and judge a "
                 "calibration on both labels. Its score is its raw score, which follows the training mix's rate. "
                 "Build with a larger validation_share to calibrate it."

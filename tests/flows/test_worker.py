@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 from swerm.errors import Outage, UserError
-from swerm.stages.worker import worker_process
+from swerm.flows.worker import worker_process
 from swerm.store import Store
-from swerm.support.console import Progress
 from swerm.support.parallel import ordered_map
+from swerm.support.progress import Progress
 from tests import servers
 
 
@@ -40,7 +40,7 @@ def _sleep(sign):
 def test_a_stage_of_a_flow_forks_its_workers_and_reports_progress(prefect_server):
     program = f"""
 from prefect import flow
-from swerm.support.console import Progress
+from swerm.support.progress import Progress
 from swerm.flows.stages import stage_apart
 from tests.flows.{Path(__file__).stem} import worker_ids
 stage, workers = flow(lambda: stage_apart("forking", worker_ids), name="forking")()
@@ -61,7 +61,7 @@ def test_errors_keep_their_type_and_a_death_is_an_outage(tmp_path):
 
 def test_no_worker_outlives_a_killed_run(tmp_path):
     program = f"""
-from swerm.stages.worker import worker_process
+from swerm.flows.worker import worker_process
 from tests.flows.{Path(__file__).stem} import hang
 with worker_process() as worker:
     worker.call(hang, {str(tmp_path)!r})

@@ -87,7 +87,7 @@ def test_a_study_sets_its_earlier_models_aside_and_spares_a_users_table(train, b
         tmp_path, store=built / "store", mix=mix, ablate={"studies": ["scale"], "sizes": [6]}, train=settings
     )
     recipe = load_recipe(path)
-    (arm,) = ablate(recipe)
+    (arm,) = [arm.manifest for arm in ablate(recipe).arms]
     for steps in (1, 2):
         train_arm(recipe, recipe.train.model_copy(update={"max_steps": steps}), recipe.ablate, arm)
         study_table(recipe.train, recipe.ablate, [arm])

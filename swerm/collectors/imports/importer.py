@@ -26,11 +26,11 @@ from swerm.errors import UserError
 from swerm.recipe import Import
 from swerm.records import Trajectory
 from swerm.store import PART_BYTES, Store
-from swerm.support.console import Progress
 from swerm.support.files import Row
 from swerm.support.hub import hub_id, stream_rows
 from swerm.support.masking import may_hold_secret
 from swerm.support.parallel import by_size, ordered_map
+from swerm.support.progress import Progress
 
 _OWN_COLUMNS = ({"digest", "slot"}, {"trajectory_id", "shortened"})
 """Those that tell a pool and a data set of swerm's."""

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from swerm.collectors.tasks import Selection
+from swerm.errors import Failure
 from swerm.labelers.keys import basis
+from swerm.labelers.labels import Outcome
 from swerm.mixers.splits import is_held_out
 from swerm.recipe import Collect, Policy, Recipe, Source
 from swerm.records import Retirement, Task
@@ -53,12 +55,23 @@ class TaskPlan:
 class Tally:
     """What a run has done. Those of several machines add up."""
 
-    outcomes: Counter[str] = field(default_factory=Counter)
+    outcomes: Counter[Outcome] = field(default_factory=Counter)
     not_run: Counter[str] = field(default_factory=Counter)
     rollouts: int = 0
     tokens: int = 0
     masked: int = 0
     cost: float = 0.0
+    withdrawn: int = 0
+    """How many labels were withdrawn because their tasks proved unusable."""
+
+    @property
+    def errors(self) -> Counter[Failure]:
+        return Counter({outcome: count for outcome, count in self.outcomes.items() if isinstance(outcome, Failure)})
+
+    @property
+    def failures(self) -> int:
+        """The number of errors that another run could mend."""
+        return sum(count for failure, count in self.errors.items() if not failure.is_final)
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(**{name: value + getattr(other, name) for name, value in vars(self).items()})

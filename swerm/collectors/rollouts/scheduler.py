@@ -1,6 +1,7 @@
 """Runs the wanted rollouts, each policy at its own pace, and labels each as it ends."""
 
 import itertools
+import logging
 import queue
 import threading
 from collections import Counter
@@ -9,22 +10,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from swerm.collectors.rollouts.plan import BUDGET_SPENT, Slot, Tally, TaskPlan
 from swerm.collectors.rollouts.policy import Caller, ModelOutage, PolicyRefused, RequestRefused, Supervision
 from swerm.collectors.rollouts.rollout import MALFORMED, NeverActed, prove_policy, roll_out
 from swerm.collectors.rollouts.workspace import Workspace
 from swerm.collectors.sealing import seal
-from swerm.errors import Outage, UserError
+from swerm.errors import Failure, Outage, UserError
 from swerm.labelers.grader import Grader
+from swerm.labelers.labels import Outcome, save_label
 from swerm.labelers.scripts import install_script
 from swerm.recipe import Policy, Recipe
 from swerm.records import Control, Incident, Task, Trajectory
-from swerm.stages.label import save_label
 from swerm.store.lease import LeaseLost
-from swerm.support.console import Progress, warn
 from swerm.support.parallel import let_ctrl_c_interrupt
+from swerm.support.progress import Progress
 
+logger = logging.getLogger(__name__)
 ENGINE_ATTEMPTS = 2
 OUTAGES_BEFORE_STOP = 10
 
@@ -100,7 +103,7 @@ class Collection:
             if self._open_tasks == 0:
                 self._over.set()
 
-    def _end(self, task: _Open, tally: Counter[str], outcome: str) -> None:
+    def _end(self, task: _Open, tally: Counter[Any], outcome: Outcome | str) -> None:
         with self._lock:
             tally[outcome] += 1
             task.running -= 1
@@ -137,13 +140,14 @@ class Collection:
             down = self._outages[name] >= max(OUTAGES_BEFORE_STOP, slot.policy.concurrency)
         if down or isinstance(outage, PolicyRefused):
             self._stop_policy(name, outage)
-        self._end(task, self.tally.outcomes, str(outage))
+        failure = outage.failure if isinstance(outage, Outage) else Failure("run", str(outage))
+        self._end(task, self.tally.outcomes, failure)
 
     def _stop_policy(self, name: str, cause: Exception) -> None:
         with self._lock:
             if name not in self._stopped:
                 self._stopped[name] = f"policy {name} was stopped"
-                warn(f"Stopping policy {name}: {cause}")
+                logger.warning(f"Stopping policy {name}: {cause}")
 
     def _prove(self, policy: Policy) -> None:
         """One trial call for all of a policy's workers. A policy that fails it is stopped."""
@@ -227,7 +231,7 @@ class Collection:
     def _label(self, task: _Open, trajectory: Trajectory, patch: str | None, lease: ExitStack) -> None:
         """Grades the patch as the agent left it, before any secret in it was masked."""
         with lease:
-            outcome = "patch: the agent destroyed its repository"
+            outcome: Outcome = Failure("patch", "the agent destroyed its repository")
             if patch is not None:
                 verdict = self._grader.grade(task.plan.task, patch)
                 outcome = save_label(self._grader, task.plan.task, trajectory.id, verdict, trajectory.cut_short)

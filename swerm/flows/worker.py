@@ -21,8 +21,9 @@ from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
 from typing import ParamSpec, TypeVar, cast
 
+from swerm.display.console import show_notices
 from swerm.errors import Outage
-from swerm.support.console import Progress
+from swerm.support.progress import Progress
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -31,7 +32,7 @@ REPORT_SECONDS = 1.0
 STOP_SECONDS = 3.0
 # Ctrl-C reaches the whole process group. The parent alone answers it, and stops the child.
 _PROGRAM = (
-    "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); from swerm.stages.worker import _serve; _serve()"
+    "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); from swerm.flows.worker import _serve; _serve()"
 )
 _current: ContextVar["Worker | None"] = ContextVar("worker", default=None)
 
@@ -139,6 +140,7 @@ def _serve() -> None:
     connection = Connection(int(sys.argv[1]))
     _end_with_parent(int(sys.argv[2]))
     _report_progress(connection)
+    show_notices()
     gc.set_threshold(100_000)  # As the command line does: parsing makes millions of objects and no cycles.
     with suppress(KeyboardInterrupt, EOFError, ConnectionError):
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a stage tidies up.

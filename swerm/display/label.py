@@ -1,0 +1,21 @@
+"""What labelling did."""
+
+from swerm.collectors.rollouts.plan import Tally
+from swerm.display.console import say, warn
+
+SHOWN_ERRORS = 20
+
+
+def show_errors(tally: Tally) -> None:
+    for failure, count in tally.errors.most_common(SHOWN_ERRORS):
+        warn(f"  {count:,} x {failure}")
+
+
+def show_label(tally: Tally) -> None:
+    if tally.withdrawn:
+        warn(f"Withdrew {tally.withdrawn:,} of our labels, because their tasks are unusable.")
+    if tally.outcomes:
+        say(f"Label: {tally.outcomes['resolved']:,} resolved, {tally.outcomes['unresolved']:,} unresolved.")
+    else:
+        say("Label: nothing to do; every known patch has its verdict.")
+    show_errors(tally)
