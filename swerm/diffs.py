@@ -25,6 +25,8 @@ class Hunk:
     old_start: int
     new_start: int
     lines: tuple[str, ...]
+    heading: str = field(default="", compare=False)
+    """What follows the second @@: the line that git takes for the start of the enclosing function."""
 
     def text(self) -> str:
         old, new = (sum(line[0] in kinds for line in self.lines) for kinds in (" -", " +"))
@@ -138,7 +140,8 @@ def _read_hunk(lines: list[str], at: int, header: re.Match[str]) -> tuple[Hunk, 
         at += 1
     if at == len(lines) and min(old, new) >= 0 and old != new and body and body[-1][0] in "+-":
         raise BadDiff("it is cut short in its last hunk")
-    return Hunk(int(header[1]), int(header[3]), tuple(body)), at
+    heading = header.string[header.end() :].strip()
+    return Hunk(int(header[1]), int(header[3]), tuple(body), heading), at
 
 
 def parse_diff(text: str, workdir: str = "/testbed") -> list[Change]:

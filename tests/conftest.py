@@ -7,12 +7,14 @@ import docker
 import pytest
 from hypothesis import settings
 
+from swerm.display.console import show_notices
 from swerm.example import write_inputs
 from swerm.store import Store
 from tests import servers, testbed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+show_notices()
 
 
 @pytest.fixture(scope="session")
