@@ -127,7 +127,7 @@ class RemoteCheck:
 
     def __call__(self) -> None:
         if _now() - self._seen >= POLL_SECONDS:
-            if not self._store.has_file(self._claim_file):
+            if not self._store.files.exists(self._claim_file):
                 raise LeaseLost
             self._seen = _now()
 
@@ -162,7 +162,7 @@ class Lease:
 
     def _try_to_take(self) -> bool:
         self._outwait_rivals()
-        self._store.write_file(_claim_file(self._id), msgspec.json.encode(self._claim))
+        self._store.files.write(_claim_file(self._id), msgspec.json.encode(self._claim))
         self.check.valid_until = _now() + VALID_SECONDS
         if not self._rivals():
             return True
@@ -190,7 +190,7 @@ class Lease:
     def _rivals(self) -> dict[str, float]:
         """The last beat of each run that claims some of our work. The files of dead runs are removed on the way."""
         self._beat()
-        times = self._store.file_times(FOLDER)
+        times = self._store.files.times(FOLDER)
         now = times[_beat_file(self._id)]
         files_by_run = defaultdict(list)
         for file in times:
@@ -202,7 +202,7 @@ class Lease:
             claim = self._read_claim(name) if _claim_file(name) in files else None
             if now - beat > EXPIRY_SECONDS or (claim and claim.holder.is_alive() is False):
                 for file in files:
-                    self._store.delete_file(file)
+                    self._store.files.delete(file)
             elif claim and claim.overlaps(self._claim):
                 rivals[name] = beat
         return rivals
@@ -210,11 +210,11 @@ class Lease:
     def _read_claim(self, name: str) -> Claim | None:
         if name not in self._others:
             with suppress(FileNotFoundError, msgspec.DecodeError):  # It was withdrawn meanwhile, or is no claim.
-                self._others[name] = msgspec.json.decode(self._store.read_file(_claim_file(name)), type=Claim)
+                self._others[name] = msgspec.json.decode(self._store.files.read(_claim_file(name)), type=Claim)
         return self._others.get(name)
 
     def _beat(self) -> None:
-        self._store.write_file(_beat_file(self._id), b"")
+        self._store.files.write(_beat_file(self._id), b"")
 
     def _keep(self) -> None:
         with suppress(LeaseLost):
@@ -226,15 +226,15 @@ class Lease:
     def _renew(self) -> None:
         began = _now()
         self._beat()
-        if not self._store.has_file(_claim_file(self._id)):
+        if not self._store.files.exists(_claim_file(self._id)):
             self.check.over.set()
         self.check()  # A beat that arrived late may have come after another run took over.
         self.check.valid_until = began + VALID_SECONDS
 
     def _withdraw(self) -> None:
         with suppress(OSError):  # It expires instead.
-            self._store.delete_file(_claim_file(self._id))
-            self._store.delete_file(_beat_file(self._id))
+            self._store.files.delete(_claim_file(self._id))
+            self._store.files.delete(_beat_file(self._id))
 
 
 def _claim_file(name: str) -> str:

@@ -23,7 +23,7 @@ WORK = {"policy": ["task"]}
 QUICK = {"BEAT_SECONDS": 0.3, "VALID_SECONDS": 4, "EXPIRY_SECONDS": 6, "POLL_SECONDS": 0.2}
 HOLD = f"""
 import sys, time
-from swerm import lease
+from swerm.store import lease
 vars(lease).update({QUICK})
 with lease.Lease(lease.Store(sys.argv[1]), {WORK}) as held:
     print("held", flush=True)
@@ -59,7 +59,7 @@ def test_only_work_that_overlaps_is_refused(shared):
             pass
         with Lease(shared, {"c": ["1"], "b": ["2"]}) as other:
             other.check()
-    assert not shared.file_times(lease.FOLDER)
+    assert not shared.files.times(lease.FOLDER)
 
 
 def test_of_runs_that_start_at_once_exactly_one_holds(shared, quick):
@@ -130,7 +130,7 @@ def test_an_interrupted_upload_leaves_no_damaged_part(s3, trouble):
     found = [trajectory for trajectory, _ in pool(repos=1)]
     store = Store(s3(trouble.__name__), create=True)
     store.add(found[:2])
-    store._clients[os.getpid()] = Troubled(store._fs)
+    store.files._clients[os.getpid()] = Troubled(store.files.client)
     handler = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     with pytest.raises(trouble):
         store.add(found[2:])
@@ -147,10 +147,10 @@ from swerm.store import Store
 store = Store(sys.argv[1], create=True)
 def echo(number):
     data = str(number).encode() * 1000
-    store.write_file(f"echo/{number}", data)
-    return all(store.read_file(f"echo/{number}") == data for _ in range(3)), os.getpid()
+    store.files.write(f"echo/{number}", data)
+    return all(store.files.read(f"echo/{number}") == data for _ in range(3)), os.getpid()
 same, ids = zip(*ordered_map(echo, range(40), 4, fork=True))
-print(all(same), os.getpid() not in ids, len(store.file_times("echo")))
+print(all(same), os.getpid() not in ids, len(store.files.times("echo")))
 """
     done = servers.run(sys.executable, "-c", program, s3("forked"))
     assert done.out == "True True 40\n", done.err
@@ -160,7 +160,8 @@ def run_as_host(name, recipe, environment):
     """`swerm run` under another host's name, so that it cannot see whether its rival's process lives."""
     program = f"""
 import socket
-from swerm import cli, lease
+from swerm import cli
+from swerm.store import lease
 socket.gethostname = lambda: {name!r}
 vars(lease).update({QUICK | {"VALID_SECONDS": 8, "EXPIRY_SECONDS": 10}})
 cli.main()
