@@ -8,7 +8,6 @@ from itertools import starmap
 import polars as pl
 import pyarrow as pa
 
-from swerm import prompt
 from swerm.errors import UserError
 from swerm.mixers import balance
 from swerm.mixers.filters import UNSOLVED, filter_training
@@ -97,7 +96,7 @@ def make_manifest(pool: Candidates, mix: Mix) -> tuple[Manifest, pl.DataFrame]:
         name=mix.name,
         tokenizer=pool.tokenizer.name,
         counter=pool.tokenizer.fingerprint,
-        renderer=prompt.VERSION,
+        renderer=pool.tokenizer.renderer.version,
         max_tokens=mix.max_tokens,
         seed=pool.seed,
         settings=mix.model_dump(mode="json", exclude={"out", "name", "tokenizer", "pool"}, exclude_defaults=True),

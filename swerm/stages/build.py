@@ -145,7 +145,7 @@ def build_manifest(path: Path, store: str, tokenizer: str | None, out: Path, wor
     workers = _workers(workers)
     manifest = load_manifest(path)
     if tokenizer:
-        counting = Tokenizer.as_counted(tokenizer, manifest.counter)
+        counting = Tokenizer.as_counted(tokenizer, manifest.counter, manifest.renderer)
     else:
         counting = tokenizer_places.tokenizer_of(manifest, path)
     export(manifest, Store(store), counting, out, workers)

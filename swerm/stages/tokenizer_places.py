@@ -31,10 +31,10 @@ def tokenizer_of(manifest: Manifest, manifest_path: Path) -> Tokenizer:
         places.insert(0, Path(os.fsdecode(_note(manifest.counter).read_bytes())))
     for place in filter(Path.exists, dict.fromkeys(places)):
         with suppress(UserError):
-            tokenizer = Tokenizer.as_counted(str(place), manifest.counter)
+            tokenizer = Tokenizer.as_counted(str(place), manifest.counter, manifest.renderer)
             if tokenizer.fingerprint == manifest.counter:
                 return tokenizer
     try:
-        return Tokenizer.as_counted(manifest.tokenizer, manifest.counter)
+        return Tokenizer.as_counted(manifest.tokenizer, manifest.counter, manifest.renderer)
     except UserError as error:
         raise UserError(f"The manifest's tokenizer is not here; name it with --tokenizer. {error}") from None

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from swerm.errors import UserError
-from swerm.prompt import ANSWERS, Chat, Renderer
+from swerm.prompt import ANSWERS, VERSION, Chat, Renderer
 from swerm.prompt.tokens.chat import CHAT_FORMAT, CHAT_FORMATS, PROBE, TemplateRefused
 from swerm.prompt.tokens.encoders import QWEN_PATTERN, Encode, Gigatoken, load_encoder
 from swerm.prompt.tokens.vocabulary import CHATML, read_vocabulary
@@ -19,13 +19,19 @@ class Uncountable(Exception):
     """The tokenizer failed on a text."""
 
 
+def _with_renderer(counter: str, renderer: int) -> str:
+    """The first renderer adds nothing to a fingerprint, so its manifests and stored counts stay valid."""
+    return counter if renderer == 1 else fingerprint(counter, "renderer", renderer)
+
+
 class Tokenizer:
     """A model's vocabulary and chat template, from a Hub id, a folder, a file or the name of a tiktoken encoding.
 
-    `chat_format` says how the template is applied. Only a saved model or a manifest asks for an earlier one.
+    `chat_format` says how the template is applied, and `renderer` which version of the prompt is made. A saved model
+    or a manifest asks for those that it was made with.
     """
 
-    def __init__(self, name: str, chat_format: int = CHAT_FORMAT) -> None:
+    def __init__(self, name: str, chat_format: int = CHAT_FORMAT, renderer: int = VERSION) -> None:
         if chat_format not in CHAT_FORMATS:
             raise UserError(
                 f"{name} was trained with chat format {chat_format}, which this swerm lacks. Upgrade swerm."
@@ -35,7 +41,7 @@ class Tokenizer:
         self._vocabulary = read_vocabulary(name)
         self._chat = CHAT_FORMATS[chat_format](self._vocabulary)
         self._lock = threading.Lock()
-        self.renderer = Renderer(self._vocabulary.control_tokens)
+        self.renderer = Renderer(self._vocabulary.control_tokens, renderer)
         self.fingerprint = self._fingerprint()
 
     def _fingerprint(self) -> str:
@@ -46,16 +52,18 @@ class Tokenizer:
         except TemplateRefused:
             first_text = None
         files = self._vocabulary.fingerprint
-        return files if text == first_text else fingerprint(files, text)
+        of_chat = files if text == first_text else fingerprint(files, text)
+        return _with_renderer(of_chat, self.renderer.version)
 
     @classmethod
-    def as_counted(cls, name: str, counter: str) -> "Tokenizer":
+    def as_counted(cls, name: str, counter: str, renderer: int = VERSION) -> "Tokenizer":
         """The tokenizer in the chat format that has the fingerprint `counter`, or else in today's."""
         with suppress(TemplateRefused):
-            current = cls(name)
+            current = cls(name, CHAT_FORMAT, renderer)
             if current.fingerprint == counter:
                 return current
-        return cls(name, 1 if read_vocabulary(name).fingerprint == counter else CHAT_FORMAT)
+        in_first_format = _with_renderer(read_vocabulary(name).fingerprint, renderer)
+        return cls(name, 1 if in_first_format == counter else CHAT_FORMAT, renderer)
 
     @cached_property
     def _encode(self) -> Encode:
@@ -94,6 +102,15 @@ class Tokenizer:
             return *self.renderer.shorten(trajectory, self.count, limit), True
         except ValueError as error:
             raise UserError(f"Raise max_tokens: {error}.") from None
+
+    def fit_ids(self, trajectory: Trajectory, limit: int) -> tuple[Sequence[int], int]:
+        """The tokens of the prompt that `fit` gives, and the row's length before any shortening."""
+        ids = self.ids(self.renderer.render(trajectory))
+        full_length = len(ids) + 1
+        if full_length <= limit:
+            return ids, full_length
+        chat, _, _ = self.fit(trajectory, limit, full_length)
+        return self.ids(chat), full_length
 
     @cached_property
     def label_ids(self) -> tuple[int, int]:

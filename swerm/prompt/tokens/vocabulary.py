@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from swerm import prompt
 from swerm.errors import UserError
 from swerm.records import fingerprint
 from swerm.support.hub import local_folder
@@ -26,7 +25,7 @@ class Vocabulary:
     file: Path | None
     """A tokenizer.json or a .tiktoken file. None for an encoding that tiktoken knows by name."""
     fingerprint: str
-    """Of the files and the renderer."""
+    """Of the files."""
     template: str = CHATML
     config: dict[str, Any] = field(default_factory=dict, hash=False)
     control_tokens: tuple[str, ...] = ()
@@ -65,7 +64,8 @@ def read_vocabulary(name: str) -> Vocabulary:
 
 
 def _fingerprint(content: bytes, template: str, config: dict[str, Any]) -> str:
-    return fingerprint(prompt.VERSION, content, template, tokenizer_class(config), sorted(named_tokens(config).items()))
+    """Manifests and stores hold this hash. It begins with the number of the first renderer, which they rely on."""
+    return fingerprint(1, content, template, tokenizer_class(config), sorted(named_tokens(config).items()))
 
 
 def _find(name: str) -> Path:
