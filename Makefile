@@ -26,6 +26,7 @@ test-slow: .venv/ready
 lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	git ls-files -z "*.sh" .ci | xargs -0 shellcheck
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

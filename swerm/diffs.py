@@ -29,8 +29,15 @@ class Hunk:
     """What follows the second @@: the line that git takes for the start of the enclosing function."""
 
     def text(self) -> str:
-        old, new = (sum(line[0] in kinds for line in self.lines) for kinds in (" -", " +"))
-        return f"@@ -{self.old_start},{old} +{self.new_start},{new} @@\n" + "".join(f"{x}\n" for x in self.lines)
+        old_count = sum(line[0] in " -" for line in self.lines)
+        new_count = sum(line[0] in " +" for line in self.lines)
+        header = f"@@ -{self.old_start},{old_count} +{self.new_start},{new_count} @@"
+        return "\n".join([header, *self.lines, ""])
+
+    def reversed(self) -> "Hunk":
+        opposite = {"+": "-", "-": "+"}
+        lines = tuple(opposite.get(line[0], line[0]) + line[1:] for line in self.lines)
+        return Hunk(self.new_start, self.old_start, lines, self.heading)
 
 
 @dataclass
@@ -56,10 +63,7 @@ class Change:
         return "\n".join(line[1:] for hunk in self.hunks for line in hunk.lines if line[0] == "+")
 
     def reversed(self) -> "Change":
-        swap = {"+": "-", "-": "+"}
-        hunks = [
-            Hunk(h.new_start, h.old_start, tuple(swap.get(x[0], x[0]) + x[1:] for x in h.lines)) for h in self.hunks
-        ]
+        hunks = [hunk.reversed() for hunk in self.hunks]
         return replace(self, old=self.new, new=self.old, old_mode=self.new_mode, new_mode=self.old_mode, hunks=hunks)
 
     def text(self) -> str:
@@ -118,7 +122,8 @@ def _header_paths(rest: str) -> tuple[str, str]:
     middle = len(rest) // 2
     if rest[middle : middle + 1] == " " and rest[2:middle] == rest[middle + 3 :]:
         return f"{rest[:middle]}\t", f"{rest[middle + 1 :]}\t"  # The tab keeps a space at the end of a name.
-    if found := re.fullmatch(rf'({_QUOTED}|.+?) ("?b/.+|\S+)', rest.rstrip()):
+    found = re.fullmatch(rf'({_QUOTED}|.+?) ("?b/.+|\S+)', rest.rstrip())
+    if found:
         return found[1], found[2]
     raise BadDiff(f"it has the broken header `diff --git {rest}`")
 
@@ -129,16 +134,25 @@ def _is_file_header(lines: list[str], at: int) -> bool:
 
 def _read_hunk(lines: list[str], at: int, header: re.Match[str]) -> tuple[Hunk, int]:
     """Takes the lines as they stand, since agents miscount them and editors strip blank context."""
-    old, new = int(header[2] or 1), int(header[4] or 1)
+    old_left = int(header[2] or 1)
+    new_left = int(header[4] or 1)
     body: list[str] = []
-    while at < len(lines) and lines[at][:1] in " +-\\" and not (_is_file_header(lines, at) and (old, new) != (1, 1)):
+    while at < len(lines) and lines[at][:1] in " +-\\":
+        # A hunk's last two lines can remove "-- x" and add "++ y", which looks like the next file's header.
+        needs_one_of_each = (old_left, new_left) == (1, 1)
+        if not needs_one_of_each and _is_file_header(lines, at):
+            break
         line = lines[at] or " "
-        if old == new == 0 and line[0] != "\\" and (line.strip() in ("", "--") or lines[at - 1] == ""):
-            break  # The hunk is complete, and what follows is prose or a mail's signature.
-        old, new = old - (line[0] in " -"), new - (line[0] in " +")
+        is_complete = old_left == new_left == 0 and line[0] != "\\"
+        if is_complete and (line.strip() in ("", "--") or lines[at - 1] == ""):
+            break  # What follows is prose or a mail's signature.
+        old_left -= line[0] in " -"
+        new_left -= line[0] in " +"
         body.append(line)
         at += 1
-    if at == len(lines) and min(old, new) >= 0 and old != new and body and body[-1][0] in "+-":
+    # Missing context would leave the same count on both sides, so unequal counts mean that changes are missing.
+    lacks_changes = min(old_left, new_left) >= 0 and old_left != new_left
+    if at == len(lines) and lacks_changes and body and body[-1][0] in "+-":
         raise BadDiff("it is cut short in its last hunk")
     heading = header.string[header.end() :].strip()
     return Hunk(int(header[1]), int(header[3]), tuple(body), heading), at
@@ -155,7 +169,9 @@ def parse_diff(text: str, workdir: str = "/testbed") -> list[Change]:
     in_header = False
     at = 0
     while at < len(lines):
-        line, at = lines[at].removesuffix("\r"), at + 1
+        line = lines[at].removesuffix("\r")
+        at += 1
+        hunk_header = _HUNK.match(line)
         if line.startswith("diff --git "):
             old, new = (_path(path, workdir) for path in _header_paths(line[11:]))
             changes.append(Change(old, new))
@@ -165,9 +181,10 @@ def parse_diff(text: str, workdir: str = "/testbed") -> list[Change]:
             if not in_header:
                 changes.append(Change(old, new))
             if not changes[-1].move:  # `diff x.orig x` names two files, and changes one.
-                changes[-1].old, changes[-1].new = old and (new or old), new
-        elif changes and (header := _HUNK.match(line)):
-            hunk, at = _read_hunk(lines, at, header)
+                changes[-1].old = new if old and new else old
+                changes[-1].new = new
+        elif changes and hunk_header:
+            hunk, at = _read_hunk(lines, at, hunk_header)
             if any(line[0] in "+-" for line in hunk.lines):
                 changes[-1].hunks.append(hunk)
             in_header = False
@@ -175,20 +192,32 @@ def parse_diff(text: str, workdir: str = "/testbed") -> list[Change]:
             start = at
             while at < len(lines) and _BINARY_LINE.match(lines[at]):
                 at += 1
-            changes[-1].binary, in_header = "\n".join(lines[start:at]).strip(), False
+            changes[-1].binary = "\n".join(lines[start:at]).strip()
+            in_header = False
         elif in_header:
             _read_header_line(changes[-1], line, workdir)
     return [c for c in changes if c.hunks or c.binary or c.stub or c.move or c.old_mode or c.new_mode]
 
 
 def _read_header_line(change: Change, line: str, workdir: str) -> None:
-    if found := _MODE.match(line):
-        setattr(change, "new_mode" if found[1].startswith("new") else "old_mode", found[2])
-        change.old = "" if found[1] == "new file" else change.old
-        change.new = "" if found[1] == "deleted file" else change.new
-    elif found := _MOVE.match(line):
-        change.move = found[1]
-        setattr(change, "old" if found[2] == "from" else "new", _path(found[3], workdir, prefixed=False))
+    mode = _MODE.match(line)
+    move = _MOVE.match(line)
+    if mode:
+        kind, value = mode.groups()
+        if kind.startswith("new"):
+            change.new_mode = value
+        else:
+            change.old_mode = value
+        if kind == "new file":
+            change.old = ""
+        if kind == "deleted file":
+            change.new = ""
+    elif move:
+        change.move, end, name = move.groups()
+        if end == "from":
+            change.old = _path(name, workdir, prefixed=False)
+        else:
+            change.new = _path(name, workdir, prefixed=False)
     elif line.startswith("index "):
         change.index = line
     elif line.startswith("Binary files "):

@@ -240,7 +240,8 @@ class Recipe(Section):
             if len(set(given)) < len(given):
                 raise ValueError(f"two {kind} have the same name")
         for source in self.sources:
-            if unknown := set(source.policies or ()) - set(names):
+            unknown = set(source.policies or ()) - set(names)
+            if unknown:
                 raise ValueError(f"source {source.name} names the policy {min(unknown)}, which is not defined")
             for policy in self.policies_of(source):
                 if policy.temperature == 0 and self.samples_of(source) > 1:
@@ -303,4 +304,5 @@ def _explain(kind: Any, location: tuple[int | str, ...], problem: str, message: 
             hint = kind.model_fields[part].annotation
             kind = (get_args(hint) or [hint])[0]
     close = difflib.get_close_matches(str(location[-1]).lower(), kind.model_fields, 1)
-    return f"unknown key {key} ({f'did you mean {close[0]}?' if close else 'keys: ' + ', '.join(kind.model_fields)})"
+    help_text = f"did you mean {close[0]}?" if close else f"keys: {', '.join(kind.model_fields)}"
+    return f"unknown key {key} ({help_text})"

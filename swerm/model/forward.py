@@ -30,13 +30,22 @@ class _Share:
 class _SumOverGroup(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, tensor: torch.Tensor, group: Any) -> torch.Tensor:
-        context.group, total = group, tensor.contiguous().clone()
+        context.group = group
+        total = tensor.contiguous().clone()
         dist.all_reduce(total, group=group)
         return total
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
         return _SumOverGroup.apply(gradient, context.group), None  # type: ignore[no-untyped-call]
+
+
+def _gathered(own: torch.Tensor, share: _Share) -> torch.Tensor:
+    """The whole row's values. Each process puts its own at their positions among zeros, and all are summed."""
+    zeros = own.new_zeros(*own.shape[:-2], share.length, own.shape[-1])
+    placed = zeros.index_copy(own.ndim - 2, torch.cat(share.spans), own)
+    whole: torch.Tensor = _SumOverGroup.apply(placed, share.group)  # type: ignore[no-untyped-call]
+    return whole
 
 
 def _attention(
@@ -51,15 +60,16 @@ def _attention(
 
     share: _Share | None = options.get("share")
     if share:  # Keys and values are small under grouped attention, so every process gets them all.
-        own = torch.stack([key, value])
-        whole = own.new_zeros(*own.shape[:3], share.length, own.shape[4]).index_copy(3, torch.cat(share.spans), own)
-        key, value = _SumOverGroup.apply(whole, share.group)  # type: ignore[no-untyped-call]
+        key, value = _gathered(torch.stack([key, value]), share)
     if module.is_last:  # Nothing reads the last layer's other positions.
         output = attend(query[:, :, -1:]).expand(-1, -1, query.shape[2], -1)
     elif share:
-        parts = zip(query.split([len(span) for span in share.spans], 2), share.spans, strict=True)
-        ends = [(part, int(span[-1]) + 1) for part, span in parts]
-        output = torch.cat([attend(q, end, attn_mask=causal_lower_right(q.shape[2], end)) for q, end in ends], 2)
+        outputs = []
+        parts = query.split([len(span) for span in share.spans], 2)
+        for part, span in zip(parts, share.spans, strict=True):
+            end = int(span[-1]) + 1
+            outputs.append(attend(part, end, attn_mask=causal_lower_right(len(span), end)))
+        output = torch.cat(outputs, 2)
     else:
         output = attend(query, is_causal=True)
     return output.transpose(1, 2), None
@@ -108,7 +118,8 @@ def margin(model: Any, ids: Sequence[int], label_ids: tuple[int, int], group: An
 
     bf16 logits near 20 are 0.125 apart, which would tie many scores. So the two are computed again in fp32.
     """
-    head, exact = model.get_output_embeddings(), []
+    head = model.get_output_embeddings()
+    exact = []
 
     def recompute(module: Any, inputs: tuple[torch.Tensor], _: torch.Tensor) -> None:
         exact.append(module.weight[list(label_ids)].float() @ inputs[0][0, -1].float())

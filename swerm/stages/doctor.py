@@ -49,7 +49,8 @@ def _disk(folder: str) -> None:
 def _window(recipe: Recipe, model: str) -> None:
     from swerm.model import window_of
 
-    if (window := window_of(model)) and window < recipe.mix.max_tokens:
+    window = window_of(model)
+    if window and window < recipe.mix.max_tokens:
         raise UserError(f"{model} has a window of {window:,} tokens. Put max_tokens = {window} under [mix].")
 
 

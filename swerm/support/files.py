@@ -9,7 +9,6 @@ import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -77,7 +76,8 @@ def last_item(row: Row, key: str) -> Any:
 
 def _parse_document(content: bytes | mmap.mmap) -> Any:
     """The value, or a UserError that says why there is none."""
-    data = memoryview(content)[len(BOM) * (content[: len(BOM)] == BOM) :]
+    start = len(BOM) if content[: len(BOM)] == BOM else 0
+    data = memoryview(content)[start:]
     if len(data) > MAX_DOCUMENT_BYTES:
         return UserError(_TOO_LARGE)
     try:
@@ -108,14 +108,25 @@ def documents(path: Path) -> Iterator[Any]:
                 yield from batch.to_pylist()
         elif re.search(r"\.(jsonl|ndjson)\b", path.name, re.I):
             yield from _lines(path)
-        elif not isinstance(whole := _whole(path), UserError):
-            yield whole
-        else:  # Lines of JSON are often saved as .json.
-            lines = _lines(path)
-            first = next(lines, whole)
-            yield from [whole] if isinstance(first, UserError) else chain([first], lines)
+        else:
+            yield from _whole_or_lines(path)
     except READ_ERRORS as error:
         yield UserError(f"it cannot be read ({error})")
+
+
+def _whole_or_lines(path: Path) -> Iterator[Any]:
+    """Lines of JSON are often saved as .json, so a file that is not one document is tried as lines."""
+    whole = _whole(path)
+    if not isinstance(whole, UserError):
+        yield whole
+        return
+    lines = _lines(path)
+    first = next(lines, whole)
+    if isinstance(first, UserError):
+        yield whole
+    else:
+        yield first
+        yield from lines
 
 
 def _whole(path: Path) -> Any:
@@ -133,7 +144,8 @@ def _whole(path: Path) -> Any:
 def _lines(path: Path) -> Iterator[Any]:
     with open_bytes(path) as stream:
         read = iter(lambda: stream.readline(MAX_DOCUMENT_BYTES + 1), b"")
-        for number, line in enumerate((line for part in read for line in part.rstrip(b"\r\n").split(b"\r")), 1):
+        lines = (line for part in read for line in part.rstrip(b"\r\n").split(b"\r"))
+        for number, line in enumerate(lines, 1):
             if number == 1 and line.removeprefix(BOM).strip() in (b"{", b"["):  # One document, whatever its name.
                 yield _whole(path)
                 return

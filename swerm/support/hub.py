@@ -67,7 +67,8 @@ def _parquet_rows(url: str) -> Iterator[dict[str, Any]]:
 
 def local_folder(location: str, patterns: list[str] | None = None, repo_type: str = "model") -> Path:
     """The folder itself, or a download of the matching files of a Hub repository."""
-    if (name := hub_id(location)) is None:
+    name = hub_id(location)
+    if name is None:
         if not Path(location).exists():
             raise UserError(f"{location} does not exist. Give a path, or a Hub id such as owner/name.")
         return Path(location)

@@ -29,7 +29,8 @@ class Spill:
             self._file.flush()
 
     def __getitem__(self, key: str) -> bytes:
-        if isinstance(value := self._values[key], bytes):
+        value = self._values[key]
+        if isinstance(value, bytes):
             return value
         offset, length, size = value
         return bytes(pa.decompress(os.pread(self._file.fileno(), length, offset), size, "lz4", asbytes=True))

@@ -38,7 +38,8 @@ def save(learner: Learner, folder: Path, step: int, accelerator: Any) -> None:
 
 def resume(learner: Learner, folder: Path) -> int:
     """Loads the newest checkpoint, and returns the number of steps that it has behind it."""
-    if (newest := max(folder.glob("step-*"), default=None)) is None:
+    newest = max(folder.glob("step-*"), default=None)
+    if newest is None:
         return 0
     dcp.load(_state(learner), checkpoint_id=newest)  # type: ignore[attr-defined]
     learner.refresh()

@@ -27,16 +27,26 @@ def _open_shard(path: Path) -> pq.ParquetFile:
         raise UserError(f"{path} is damaged ({error}) Build or fetch the data set again.") from None
 
 
+def _config_folder(folder: Path) -> Path:
+    """A data set's default or only config. A folder that holds neither may be a config itself."""
+    configs = [manifest.parent for manifest in folder.glob(f"*/{FILE}")]
+    if folder / "default" in configs:
+        return folder / "default"
+    return configs[0] if len(configs) == 1 else folder
+
+
 class Dataset:
     def __init__(self, location: str) -> None:
-        self.location, self._hub = location, None
-        if name := hub_id(location):
+        self.location = location
+        self._hub = None
+        name = hub_id(location)
+        if name:
             config = name["part"] or "default"
             snapshot = local_folder(location, [f"{config}/{FILE}"], "dataset")
-            self._hub, self.folder = f"{name['repo']}@{snapshot.name}", snapshot / config  # Pinned to one commit.
+            self._hub = f"{name['repo']}@{snapshot.name}"  # Every shard comes from this one commit.
+            self.folder = snapshot / config
         else:
-            inside = sorted(Path(location).glob(f"*/{FILE}"), key=lambda path: path.parent.name != "default")
-            self.folder = inside[0].parent if len(inside) == 1 or Path(location, "default").is_dir() else Path(location)
+            self.folder = _config_folder(Path(location))
         if not (self.folder / FILE).exists():
             raise UserError(
                 f"{location} is not one config of a built data set. Run `swerm build`, and name its folder."
@@ -62,9 +72,10 @@ class Dataset:
                 local_folder(self._hub, [f"{self.folder.name}/{path.name}"], "dataset")
             with nullcontext(self._held[path]) if path in self._held else _open_shard(path) as shard:
                 for group in range(shard.num_row_groups):
-                    before, seen = seen, seen + shard.metadata.row_group(group).num_rows
+                    rows_to_skip = max(0, start - seen)
+                    seen += shard.metadata.row_group(group).num_rows
                     if seen > start:
-                        yield from shard.read_row_group(group, columns).slice(max(0, start - before)).to_pylist()
+                        yield from shard.read_row_group(group, columns).slice(rows_to_skip).to_pylist()
 
     def rows_with_full_lengths(self, split: str) -> Iterator[Row]:
         """`full_tokens` is a row's length before any shortening."""

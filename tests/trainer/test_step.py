@@ -2,10 +2,10 @@ import random
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, GPT2Config
+from transformers import AutoModelForCausalLM, GPT2Config, Qwen3Config, Qwen3MoeConfig
 
 from swerm.model import memory
-from swerm.model.forward import margin
+from swerm.model.forward import answer_logits, answer_only, margin
 from swerm.model.loading import load_model
 from swerm.trainer.step import Example, Learner
 
@@ -74,10 +74,37 @@ def test_updates_too_small_for_bf16_add_up(toy):
     assert (learner.weights["model.norm.weight"] - 1).abs().max() == pytest.approx(21e-6, rel=0.05)
 
 
-def test_layers_are_recomputed_only_as_far_as_memory_requires(toy, monkeypatch):
-    monkeypatch.setattr(memory, "_free_bytes", lambda device: 10**8)
-    recomputation, plans = memory.Recomputation(load_model(toy / "dense", torch.float32), "auto"), []
-    for tokens in (100, 4500, 8000, 20_000):
-        recomputation.plan(tokens, 4)
-        plans.append((recomputation.recomputed, recomputation.offloaded))
-    assert plans == [(0, False), (1, False), (2, False), (2, True)]
+def bytes_kept_for_backward(model, tokens):
+    """Measured from the tensors that autograd saves, without the weights."""
+    storages = {}
+
+    def note(tensor):
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        logits = answer_logits(model, [CHANCE.randrange(300) for _ in range(tokens)])
+    assert logits.requires_grad
+    weights = {weight.untyped_storage().data_ptr() for weight in model.parameters()}
+    return sum(size for address, size in storages.items() if address not in weights)
+
+
+@pytest.mark.parametrize("experts", [False, True])
+def test_a_row_keeps_no_more_than_the_free_memory_and_recomputes_only_what_it_must(experts, monkeypatch):
+    shape = {"vocab_size": 300, "hidden_size": 64, "intermediate_size": 192, "num_hidden_layers": 12}
+    shape |= {"num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 16}
+    routing = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 48}
+    config = Qwen3MoeConfig(**shape, **routing) if experts else Qwen3Config(**shape)
+    model = answer_only(AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)).train()
+    recomputation, tokens = memory.Recomputation(model, "auto"), 128
+    everything = bytes_kept_for_backward(model, tokens)
+
+    def kept_with(free_bytes):
+        monkeypatch.setattr(memory, "_free_bytes", lambda device: free_bytes)
+        recomputation.plan(tokens, 2)
+        return bytes_kept_for_backward(model, tokens)
+
+    assert kept_with(2 * everything) == everything
+    for share in (0.9, 0.6):
+        assert share / 3 < kept_with(share * everything) / everything < share and not recomputation.offloaded
+    assert kept_with(everything / 50) < everything / 50 and recomputation.offloaded
