@@ -4,7 +4,11 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Literal
 
-EXTRAS = {"agent": ("minisweagent",), "ray": ("prefect_ray",), "train": ("torch", "transformers", "accelerate", "peft")}
+EXTRAS = {
+    "agent": ("minisweagent", "rattler"),
+    "ray": ("prefect_ray",),
+    "train": ("torch", "transformers", "accelerate", "peft"),
+}
 
 Cause = Literal["engine", "image", "network", "host", "model", "agent", "run", "unusable task", "patch"]
 """What is to blame when work gives no result. `run` is swerm's own run: it was stopped, or part of it failed."""
@@ -12,6 +16,10 @@ Cause = Literal["engine", "image", "network", "host", "model", "agent", "run", "
 
 class UserError(Exception):
     """Something that the user can mend. The message names the cause and the mend."""
+
+
+class BadLine(UserError):
+    """One line of a JSON Lines file cannot be read. The message names the line."""
 
 
 @dataclass(frozen=True, slots=True)

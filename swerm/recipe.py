@@ -67,6 +67,7 @@ class Source(Section):
     instance_ids: tuple[str, ...] = ()
     repos: tuple[str, ...] = ()
     limit: Count | None = None
+    network: bool | None = None
 
 
 class Policy(Section):
@@ -75,6 +76,11 @@ class Policy(Section):
     endpoint: str | None = None
     api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] | None = None
     script: LocalPath | None = None
+    scaffold: Name = "mini-swe-agent"
+    scaffold_version: str | None = None
+    scaffold_folder: LocalPath | None = None
+    scaffold_config: LocalPath | None = None
+    scaffold_command: str | None = None
     actions: Literal["tools", "text"] = "tools"
     temperature: NonNegativeFloat = 1.0
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
@@ -143,13 +149,15 @@ class Mix(Section):
     name: Name = "default"
     tokenizer: PathOrHubId | None = None
     max_tokens: Count = 262_144
+    renderer: Literal[1, 2] | None = None
     too_long: Literal["drop", "shorten"] = "drop"
     ratio: tuple[Count, Count] | Literal["natural"] = (2, 1)
     total: Count | None = None
     per_task: Count | None = None
-    balance_within: Literal["policy", "task"] | None = None
+    balance_within: Literal["policy", "scaffold", "task"] | None = None
     policy_weights: dict[str, NonNegativeFloat] = {}
     source_weights: dict[str, NonNegativeFloat] = {}
+    scaffold_weights: dict[str, NonNegativeFloat] = {}
     drop_unsolved_tasks: bool = True
     split_by: Literal["repo", "task"] = "repo"
     validation_share: Annotated[float, Field(ge=0, lt=1)] | None = None
@@ -160,7 +168,7 @@ class Mix(Section):
 
     @model_validator(mode="after")
     def _can_be_balanced(self) -> Self:
-        if self.balance_within == "task" and (self.policy_weights or self.source_weights):
+        if self.balance_within == "task" and (self.policy_weights or self.source_weights or self.scaffold_weights):
             raise ValueError('weights cannot be kept together with balance_within = "task": drop one of them')
         return self
 
@@ -219,6 +227,7 @@ class Train(Section):
 
 class Recipe(Section):
     note: str = ""
+    goal: Literal["dataset", "pass@1"] = "dataset"
     store: LocalPath = "store"
     seed: int = 0
     sources: tuple[Source, ...] = ()
@@ -251,11 +260,23 @@ class Recipe(Section):
                     )
         return self
 
+    @model_validator(mode="after")
+    def _suits_its_goal(self) -> Self:
+        if self.goal == "pass@1" and not (self.sources and self.policies):
+            raise ValueError('goal = "pass@1" needs [[sources]] and [[policies]]')
+        if self.goal == "pass@1" and (self.publish or self.train or self.ablate):
+            raise ValueError('goal = "pass@1" builds no data set, so it takes no [publish], [train] or [ablate]')
+        return self
+
     def policies_of(self, source: Source) -> list[Policy]:
         return [policy for policy in self.policies if source.policies is None or policy.name in source.policies]
 
     def samples_of(self, source: Source) -> int:
         return self.collect.samples if source.samples is None else source.samples
+
+    def network_of(self, source: Source) -> bool:
+        """Whether agents may have a network on this source's tasks."""
+        return self.collect.network if source.network is None else source.network
 
     @property
     def tokenizer(self) -> str:

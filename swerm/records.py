@@ -54,6 +54,10 @@ class Task:
     setup: str = ""
     install: str = ""
     base_commit: str = ""
+    judge: str = "listed tests"
+    """The kind of rule that gives its verdicts: a name in `labelers.judges.JUDGES`."""
+    rule: str = ""
+    """What a judge of another kind needs to know of the task, as JSON."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +117,7 @@ class Trajectory:
     """Rises when a trajectory is imported again under another policy, source or split."""
     reader: int = 0
     """The version of the readers that imported it. A newer reading of the same attempt replaces an older one."""
+    scaffold_version: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +148,8 @@ class Control:
     """How often the gold patch has run to its end. Reruns that settle a doubt add to it."""
     revision: int = 0
     """Rises with each new image or version of the task, and when reruns of the gold patch add to what is known."""
+    needs: tuple[str, ...] = ()
+    """For a task that is judged by its final state: what the solution needs beyond a plain sandbox."""
 
 
 @dataclass(frozen=True, slots=True)

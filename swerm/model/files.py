@@ -74,7 +74,8 @@ def weights_fingerprint(model: str) -> str:
     folder = local_folder(model, ["config.json"])
     # The Hub's cache names a folder by its commit.
     own = folder.name if hub_id(model) else _hash_of(folder, [*_TENSOR_FILES, "config.json", ADAPTER_CONFIG])
-    if recorded := _recorded_base_weights(model):
+    recorded = _recorded_base_weights(model)
+    if recorded:
         return fingerprint(own, recorded)
     base = base_of(model)
     # A server may hold a base that this machine lacks. The adapter's configuration names it, and is hashed.

@@ -73,7 +73,8 @@ class Output:
         place.load()
         if place.record.arriving or place.record.aside:  # The next run completes the move.
             return
-        if started := place.record.started:
+        started = place.record.started
+        if started:
             growing = [name for name, content in started.files.items() if content is None and place.is_ours(name)]
             started.files |= {name: Content.of(place.folder / name) for name in growing}
             if growing:
@@ -271,7 +272,8 @@ def remove(path: Path | str, kind: Kind) -> None:
         with locked(place.lock_file):
             place.load()
             place.complete_moves()
-            if names := place.recorded_names():
+            names = place.recorded_names()
+            if names:
                 place.save()  # Without its marker, only a record tells that the rest is ours.
             for name in sorted(names, key=lambda name: name != kind.marker):
                 if place.is_ours(name):

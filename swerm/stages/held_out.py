@@ -15,6 +15,7 @@ from swerm.recipe import Recipe, Source
 from swerm.records import upstream_repo
 from swerm.sources import task_rows
 from swerm.store import MARKER, Store
+from swerm.support.task_ids import canonical_id
 
 
 def _tasks_in(location: str, *, is_test: bool) -> Iterator[NamedTask]:
@@ -34,11 +35,12 @@ def _tasks_of(source: Source, recipe: Recipe, store: Store | None) -> list[Named
         selection = select_tasks(recipe.model_copy(update={"sources": (source,)}), store)
         return [NamedTask(task.instance_id, task.repo, task.statement, True) for _, task in selection]
     repos = set(map(repo_key, source.repos))
-    globs = [glob.lower() for glob in source.instance_ids or ["*"]]
+    globs = [canonical_id(glob) for glob in source.instance_ids or ["*"]]
     return [
         task
         for task in _tasks_in(source.tasks, is_test=True)
-        if (not repos or task.repo in repos) and any(fnmatchcase(task.instance_id.lower(), glob) for glob in globs)
+        if (not repos or task.repo in repos)
+        and any(fnmatchcase(canonical_id(task.instance_id), glob) for glob in globs)
     ]
 
 
@@ -74,7 +76,8 @@ def check_split(recipe: Recipe, selection: Selection, *, imported: bool = False)
     planned = as_rows([NamedTask(t.instance_id, t.repo, t.statement, s.split == "test") for s, t in rolled_out])
     planned = planned.with_columns(digest="planned-" + pl.col("digest"))
     rows = planned.drop("text").with_columns(resolved=pl.lit(None, pl.Boolean))
-    if store := _open_if_there(recipe.store):
+    store = _open_if_there(recipe.store)
+    if store:
         rows = pl.concat([rows, indexed_rows(store, recipe).select(rows.columns)])
     # At best, each attempt that has no label yet stands for one of each kind.
     waiting = rows.filter(pl.col("resolved").is_null())

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import polars as pl
 
-from swerm import prompt
 from swerm.errors import UserError, require_extra
 from swerm.evaluation.held_out import SCORES_FILE
 from swerm.evaluation.study import study_rows
@@ -85,7 +84,7 @@ def _run(settings: Train, data: Dataset, seed: int, output: Output, checkpoints:
     base_info = read_info(local_folder(settings.model, [META_FILE, "config.json"]))
     saves_adapters = settings.lora_rank and not settings.merge_lora
     info = ModelInfo(
-        prompt.VERSION,
+        tokenizer.renderer.version,
         tokenizer.label_ids,
         data.window_for(settings.model),
         training=output.key,
@@ -115,7 +114,7 @@ def train_arm(recipe: Recipe, settings: Train, plan: Ablate, arm: Path) -> Train
     manifest = load_manifest(arm)
 
     def write_shards(folder: Path) -> Dataset:
-        tokenizer = Tokenizer.as_counted(recipe.tokenizer, manifest.counter)
+        tokenizer = Tokenizer.as_counted(recipe.tokenizer, manifest.counter, manifest.renderer)
         export(manifest, Store(recipe.store), tokenizer, folder, cores())
         return Dataset(str(folder / manifest.name))
 

@@ -16,7 +16,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from swerm.errors import UserError
+from swerm.errors import BadLine, UserError
 
 MAX_DOCUMENT_BYTES = 512 << 20
 _TOO_LARGE = f"it is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB for one JSON document"
@@ -151,7 +151,7 @@ def _lines(path: Path) -> Iterator[Any]:
                 return
             if line and not line.isspace():
                 value = _parse_document(line)
-                yield UserError(f"line {number}: {value}") if isinstance(value, UserError) else value
+                yield BadLine(f"line {number}: {value}") if isinstance(value, UserError) else value
             if len(line) > MAX_DOCUMENT_BYTES:
                 return
 

@@ -20,7 +20,8 @@ _HUB_CACHE = re.compile(r"(?:models|datasets)--([\w.-]+?)--([\w.-]+)/snapshots/"
 
 def _last_part(path: str) -> str:
     """A folder in the Hub's cache is known by its repository."""
-    if cached := _HUB_CACHE.search(path):
+    cached = _HUB_CACHE.search(path)
+    if cached:
         return f"{cached[1]}/{cached[2]}"
     return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
 

@@ -84,11 +84,11 @@ class Dataset:
 
     def tokenizer_of(self, model: str) -> Tokenizer:
         """The model's tokenizer, in the chat format that counted these rows. Refuses one that counts otherwise."""
-        tokenizer = Tokenizer.as_counted(model, self.manifest.counter)
+        tokenizer = Tokenizer.as_counted(model, self.manifest.counter, self.manifest.renderer)
         if self._counts_alike(tokenizer):
             return tokenizer
         with suppress(TemplateRefused):
-            earlier = Tokenizer(model, chat_format=1)
+            earlier = Tokenizer(model, chat_format=1, renderer=self.manifest.renderer)
             if self._counts_alike(earlier):
                 return earlier
         raise UserError(

@@ -24,6 +24,7 @@ from swerm.recipe import Train
 from swerm.support.files import write_jsonl
 from swerm.support.parallel import by_size
 from swerm.support.progress import Progress
+from swerm.support.task_ids import canonical_id
 from swerm.trainer import checkpoints, log
 from swerm.trainer.data import Dataset, Row
 from swerm.trainer.saving import gathered_weights, save_description, save_weights
@@ -184,7 +185,7 @@ class Run:
     def _unseen(self, rows: list[Row], inherited_tasks: Iterable[str]) -> list[Row]:
         """This data set may hold out a task that the base model was trained on."""
         seen = set(inherited_tasks)
-        unseen = [row for row in rows if row["instance_id"].lower() not in seen]
+        unseen = [row for row in rows if canonical_id(row["instance_id"]) not in seen]
         if len(unseen) < len(rows):
             logger.warning(
                 f"{len(rows) - len(unseen):,} held-out rows are of tasks that {self.settings.model} was trained on. "
@@ -196,7 +197,7 @@ class Run:
         validation, test = (self._unseen(rows, info.trained_on) for rows in (validation, test))
         calibration, reported = held_out.calibrate(validation, test)
         seen = itertools.islice(self.data.rows("train", columns=["instance_id"]), self.steps * self.settings.batch_size)
-        tasks = [row["instance_id"].lower() for row in seen]
+        tasks = [canonical_id(row["instance_id"]) for row in seen]
         info = replace(info, calibration=calibration, trained_on=tuple(sorted({*info.trained_on, *tasks})))
         if not info.is_calibrated:
             logger.warning(
