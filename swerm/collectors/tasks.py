@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from swerm.labelers.parsers import PARSERS
+from swerm.labelers.runners import RUNNERS
 from swerm.recipe import Recipe, Source
 from swerm.records import Control, Task, fingerprint, upstream_repo
 from swerm.sources import stream_tasks
@@ -31,7 +31,7 @@ def _select(source: Source, seed: int, for_rollouts: bool, begun: set[str]) -> l
         for task in stream_tasks(source.tasks, is_wanted, refused):
             if repos and task.repo not in repos:
                 continue
-            if task.parser not in PARSERS:
+            if task.parser not in RUNNERS:
                 unfit[task.instance_id] = f"no parser `{task.parser}`"
             elif for_rollouts and not task.statement:
                 unfit[task.instance_id] = "no statement"

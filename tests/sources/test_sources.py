@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.common import peer_python, write_jsonl
 from swerm.errors import UserError
-from swerm.labelers.parsers import PARSERS
+from swerm.labelers.runners import RUNNERS
 from swerm.sources import load_tasks, to_task
 from swerm.support.files import read_rows
 from tests.factories import diff
@@ -112,7 +112,7 @@ def test_bad_rows_are_refused_by_name_and_the_rest_is_read(tmp_path):
 def test_every_real_row_becomes_a_task(data):
     sets = [load_tasks(str(path)) for path in sorted((data / "tasks/rows").iterdir())]
     assert [(len(found.tasks), found.refused) for found in sets] == [(n, {}) for n in (500, 295, 23, 59, 4)]
-    assert all(task.parser in PARSERS and task.repo for found in sets for task in found.tasks.values())
+    assert all(task.parser in RUNNERS and task.repo for found in sets for task in found.tasks.values())
 
 
 @pytest.mark.parametrize("name", ["swe-bench-verified", "swe-smith", "swe-smith-format-debug-gym"])
@@ -133,9 +133,9 @@ def test_images_and_commands_are_those_of_the_official_harnesses(data, name):
         expected = [word for word in shlex.split(official["command"]) if f"{word}\0" not in deleted]
         assert shlex.split(task.command) == expected, row["instance_id"]
         if "eval_script" in official:
-            assert (task.install, PARSERS[task.parser].read_log) == (
+            assert (task.install, type(RUNNERS[task.parser])) == (
                 official["install"],
-                PARSERS[official["parser"]].read_log,
+                type(RUNNERS[official["parser"]]),
             )
             scripted = to_task(row | {"eval_script": official["eval_script"], "log_parser": official["parser"]})
             assert (scripted.command, scripted.install) == (official["command"], official["install"])

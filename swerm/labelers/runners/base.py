@@ -1,0 +1,55 @@
+"""What every test runner offers."""
+
+from collections.abc import Collection, Iterable
+from typing import Protocol
+
+from swerm.labelers.runners.files import Files
+from swerm.records import Outcomes, Task
+
+Cases = Iterable[tuple[str, str]]
+"""Pairs of a test's name and its status: PASSED, FAILED, ERROR, SKIPPED or XFAIL."""
+
+
+class Runner(Protocol):
+    """A runner subclasses this, and needs only `files` and `read_log`.
+
+    Code under test can print anything into the log. So a runner that can report through a file has a probe, which
+    makes it do so. A test that the probe reports for the gold patch counts only if the probe reports it again.
+    """
+
+    files: Files
+
+    def read_log(self, log: str) -> Cases:
+        """The outcomes in what the test command printed."""
+
+    def listed_name(self, test: str) -> str:
+        """The name under which task sets list this test. Their parsers can cut a name short."""
+        return test
+
+    def probe_files(self, task: Task) -> dict[str, bytes]:
+        """Files for $SWERM_IO. `probe/before.sh` is sourced before the test command, and `probe/after.sh` after it.
+
+        Together they leave the runner's own report in the file $SWERM_IO/outcomes.
+        """
+        return {}
+
+    def read_probe(self, report: str) -> Cases:
+        """The outcomes in the file that the probe left."""
+        return ()
+
+    def only(self, command: str, tests: Collection[str]) -> str | None:
+        """A command that runs these listed tests and fewer of the others, or None if there is none."""
+        return None
+
+    def from_log(self, log: str) -> Outcomes:
+        return self._by_name(self.read_log(log))
+
+    def from_probe(self, report: str) -> Outcomes:
+        return self._by_name(self.read_probe(report))
+
+    def _by_name(self, cases: Cases) -> Outcomes:
+        outcomes: Outcomes = {}
+        for test, status in cases:
+            for name in {test, self.listed_name(test)}:
+                outcomes.setdefault(name, []).append(status)
+        return outcomes
