@@ -40,6 +40,10 @@ class Store:
             kind = type(records[0])
             self._parts(kind).add(to_table(kind, records))
 
+    def size(self, kind: type) -> int:
+        """The bytes that a table takes up."""
+        return sum(self._parts(kind).sizes().values())
+
     def scan(self, kind: type, *names: str) -> Iterator[pa.Table]:
         """These columns of every row, a part at a time."""
         return (table for _, table in self._parts(kind).read_all(names))

@@ -2,20 +2,25 @@
 
 import polars as pl
 
-from swerm.records import Control, Label, Retirement, Trajectory
+from swerm.records import Control, Label, Retirement, Trajectory, Verdict
 from swerm.store import Store
 from swerm.store.labels import may_stand
 
 
 def _first_of_each(frame: pl.DataFrame, key: str, rank: list[pl.Expr]) -> pl.DataFrame:
-    """Rows with no key all stay. Few rows share a key, so hashes find them, and only they are sorted."""
-    keyed = frame[key] != ""
+    """Of the rows that share a key, keeps the first by `rank`. Rows with an empty key all stay.
+
+    Few rows share a key. Sorting the keys' hashes finds those quickly, and only they are ranked.
+    """
+    has_key = frame[key] != ""
     hashes = frame[key].hash()
-    ordered = hashes.filter(keyed).sort()
-    if (shared := ordered.filter(ordered == ordered.shift())).is_empty():
+    ordered = hashes.filter(has_key).sort()
+    repeated = ordered.filter(ordered == ordered.shift())
+    if repeated.is_empty():
         return frame
-    twice = hashes.is_in(shared.implode()) & keyed
-    return pl.concat([frame.filter(~twice), frame.filter(twice).sort(rank).unique(key, keep="first")])
+    has_rival = hashes.is_in(repeated.implode()) & has_key
+    winners = frame.filter(has_rival).sort(rank).unique(key, keep="first")
+    return pl.concat([frame.filter(~has_rival), winners])
 
 
 def trajectories(store: Store, *columns: str) -> pl.DataFrame:
@@ -46,7 +51,8 @@ def _with_labels(rows: pl.DataFrame, ours: pl.DataFrame, published: pl.DataFrame
     ours = ours.rename({"trajectory_id": "id", "revision": "label_revision"})
     published = published.select(id="trajectory_id", published="resolved", published_revision="revision")
     rows = rows.join(ours, "id", "left").join(published, "id", "left")
-    grader = pl.when(pl.col("resolved").is_not_null()).then("grader").when(pl.col("published").is_not_null()).then(0)
+    has_ours, has_published = pl.col("resolved").is_not_null(), pl.col("published").is_not_null()
+    grader = pl.when(has_ours).then("grader").when(has_published).then(0)
     return rows.with_columns(
         grader=grader,
         resolved=pl.coalesce("resolved", "published"),
@@ -67,6 +73,16 @@ def labelled(store: Store, *columns: str) -> pl.DataFrame:
     had_chance = pl.col("cut_short").fill_null("") == ""
     verdicts = (pl.col("resolved"), pl.col("published"))
     return rows.with_columns(pl.when(may_stand(verdict, had_chance)).then(verdict) for verdict in verdicts)
+
+
+def flags(rows: pl.DataFrame, store: Store) -> pl.DataFrame:
+    """An `id` and a `flag` for each flag of these labelled rows: those of our verdict, and those of the attempt."""
+    verdicts = store.columns(Verdict, "key", "flags").filter(pl.col("flags") != "[]").unique("key")
+    verdicts = verdicts.select(verdict_key="key", flag=pl.col("flags").str.json_decode(pl.List(pl.String)))
+    of_verdicts = rows.select("id", "verdict_key").join(verdicts, "verdict_key").select("id", "flag").explode("flag")
+    marks = {"cut_short": pl.col("cut_short") != "", "read_history": pl.col("read_history")}
+    of_attempts = (rows.filter(is_marked).select("id", flag=pl.lit(name)) for name, is_marked in marks.items())
+    return pl.concat([of_verdicts, *of_attempts])
 
 
 def failed_controls(store: Store) -> pl.DataFrame:

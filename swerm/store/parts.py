@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from swerm.errors import UserError
+from swerm.records import Trajectory
 from swerm.store.files import Files
-from swerm.store.tables import TABLES, json_columns, schema, schema_of_columns
+from swerm.store.tables import TABLES, json_columns, schema, schema_of_columns, with_text_bytes
 from swerm.support.parallel import by_size, cores, ordered_map
 
 ROW_GROUP_BYTES = 8 << 20
@@ -35,6 +36,8 @@ class Parts:
         return {name: size for name, size in self._files.sizes(self._folder).items() if name.endswith(".parquet")}
 
     def add(self, table: pa.Table) -> None:
+        if self._kind is Trajectory:
+            table = with_text_bytes(table)
         sink = pa.BufferOutputStream()
         group_rows = max(1, len(table) * ROW_GROUP_BYTES // max(table.nbytes, 1))
         pq.write_table(table, sink, group_rows, compression="zstd", use_dictionary=False, write_statistics=False)

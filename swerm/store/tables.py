@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, TypeVar, cast, get_type_hints
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from swerm.records import Control, Incident, Label, Length, Retirement, State, Trajectory, Verdict
@@ -19,6 +20,10 @@ TABLES: dict[type, str] = {
     Length: "lengths",
     Incident: "incidents",
 }
+TEXT_COLUMNS = ("task", "messages", "patch")
+TEXT_BYTES = pa.field("text_bytes", pa.int64())
+"""The size of a trajectory's text columns. Parts hold it beside the record, so that a length needs no text read."""
+
 _ARROW_TYPES = {bool: pa.bool_(), bool | None: pa.bool_(), int: pa.int64(), float: pa.float64()}
 _TEXT_TYPES = (str, str | None, State)
 
@@ -32,7 +37,16 @@ def schema(kind: type) -> pa.Schema:
 
 
 def schema_of_columns(kind: type, names: Sequence[str]) -> pa.Schema:
-    return pa.schema([schema(kind).field(name) for name in names])
+    return pa.schema([TEXT_BYTES if name == TEXT_BYTES.name else schema(kind).field(name) for name in names])
+
+
+def with_text_bytes(trajectories: pa.Table) -> pa.Table:
+    import pyarrow.compute as pc
+
+    sizes = np.zeros(len(trajectories), np.int64)
+    for name in TEXT_COLUMNS:
+        sizes += [size or 0 for size in pc.binary_length(trajectories[name]).to_pylist()]
+    return trajectories.append_column(TEXT_BYTES, column(sizes.tolist(), TEXT_BYTES.type))
 
 
 @cache
