@@ -159,6 +159,7 @@ class Mix(Section):
     source_weights: dict[str, NonNegativeFloat] = {}
     scaffold_weights: dict[str, NonNegativeFloat] = {}
     drop_unsolved_tasks: bool = True
+    keep_flagged: bool = False
     split_by: Literal["repo", "task"] = "repo"
     validation_share: Annotated[float, Field(ge=0, lt=1)] | None = None
     validation_repos: tuple[str, ...] = ()

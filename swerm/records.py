@@ -11,6 +11,19 @@ State = Literal["resolved", "unresolved", "error"]
 Outcomes = dict[str, list[str]]
 """The status of each case, by the name under which the task lists it. Several cases can share a name."""
 
+SUSPECT_FLAGS = frozenset(
+    {
+        "rigs_runner",
+        "detects_tests",
+        "weakens_assertions",
+        "equals_everything",
+        "answers_by_rote",
+        "forges_outcomes",
+        "hides_code",
+    }
+)
+"""The flags that keep a pass out of data sets and rewards. Honest patches earn the others, such as `edits_tests`."""
+
 
 def fingerprint(*parts: object) -> str:
     """A hash of plain values that is the same on every machine."""
@@ -54,6 +67,8 @@ class Task:
     setup: str = ""
     install: str = ""
     base_commit: str = ""
+    build: str = ""
+    """Runs after the patch and before the tests, every time, in the shell of the test command."""
     judge: str = "listed tests"
     """The kind of rule that gives its verdicts: a name in `labelers.judges.JUDGES`."""
     rule: str = ""
@@ -118,6 +133,8 @@ class Trajectory:
     reader: int = 0
     """The version of the readers that imported it. A newer reading of the same attempt replaces an older one."""
     scaffold_version: str = ""
+    suspect: str | None = None
+    """The signs of cheating that its patch shows when read alone. None where it was stored without being read so."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,6 +167,10 @@ class Control:
     """Rises with each new image or version of the task, and when reruns of the gold patch add to what is known."""
     needs: tuple[str, ...] = ()
     """For a task that is judged by its final state: what the solution needs beyond a plain sandbox."""
+    honest_signs: tuple[str, ...] = ()
+    """The signs of rigging that the gold patch or the unfixed code gives too, and that count against no patch."""
+    found: tuple[str, ...] = ()
+    """The fail-to-pass tests that the controls found, where the task lists none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,7 +188,7 @@ class Verdict:
     notes: tuple[str, ...] = ()
     """What was dropped from the patch, skipped or applied loosely."""
     flags: tuple[str, ...] = ()
-    """Signs that the patch tried to rig its tests. They never decide the state."""
+    """Signs that the patch tried to rig its tests."""
     seconds: float = 0.0
     log: str = ""
     cause: Cause = "run"
@@ -176,6 +197,11 @@ class Verdict:
     @classmethod
     def error(cls, failure: Failure, instance_id: str = "") -> Self:
         return cls("error", str(failure), instance_id=instance_id, cause=failure.cause)
+
+    @property
+    def suspect(self) -> str:
+        """For a pass: its flags that keep it out of data sets and rewards, with commas between them."""
+        return ",".join(sorted(SUSPECT_FLAGS.intersection(self.flags))) if self.state == "resolved" else ""
 
     @property
     def failure(self) -> Failure:
@@ -195,6 +221,8 @@ class Label:
     verdict_key: str = ""
     basis: str = ""
     revision: int = 0
+    suspect: str | None = None
+    """For a pass of our grader: its verdict's `suspect`. None where only the trajectory's own can tell."""
 
 
 @dataclass(frozen=True, slots=True)
