@@ -30,7 +30,6 @@ def score_paths(paths: list[str], model: RewardModel, out: Path, *, overwrite: b
     """Returns the number of files and trajectories that failed."""
     if out.suffix.lower() in OTHER_FORMATS:
         raise UserError(f"Scores are written as JSON Lines, so {out} would not open. Name it {out.stem}.jsonl.")
-    model.check_server()
     if len(paths) == 1 and ("://" in paths[0] or any(Path(paths[0], part, MARKER).exists() for part in (".", "pool"))):
         return _score_store(Store(paths[0]), model, out, paths, overwrite)
     with tempfile.TemporaryDirectory(prefix="swerm-") as store:
@@ -47,12 +46,12 @@ def _score_store(store: Store, model: RewardModel, out: Path, inputs: list[str],
     holds_no_score = out.is_file() and out.stat().st_size == 0
     may_replace = overwrite or holds_no_score or _is_older_file_of_this_verifier(out, model, store)
     other: Other = "replace" if may_replace else "refuse"
-    with Output(out, kinds.SCORES, model.fingerprint, inputs=inputs, other=other) as output:
+    with Output(out, kinds.SCORES, model.verifier.fingerprint, inputs=inputs, other=other) as output:
         earlier = {} if overwrite else read_lines(out)
         _refuse_other_trajectories(earlier, store, out)
         lines = {name: line for name, line in earlier.items() if name in verdicts}
         path = output.grow()
-        write_jsonl(path, [line | {"verifier": model.fingerprint} for line in lines.values()])
+        write_jsonl(path, [line | {"verifier": model.verifier.fingerprint} for line in lines.values()])
         new, errors = _score_missing(store, rows["digest"].to_list(), model, lines, path)
         scored = [line | {"resolved": verdicts[name]} for name, line in sorted(lines.items())]
         write_jsonl(path, scored)
@@ -65,7 +64,11 @@ def _score_store(store: Store, model: RewardModel, out: Path, inputs: list[str],
 
 def _is_older_file_of_this_verifier(out: Path, model: RewardModel, store: Store) -> bool:
     found = finished_work(out, kinds.SCORES)
-    return found is not None and found.key != model.fingerprint and gives_the_same_scores(model, read_lines(out), store)
+    return (
+        found is not None
+        and found.key != model.verifier.fingerprint
+        and gives_the_same_scores(model, read_lines(out), store)
+    )
 
 
 def _refuse_other_trajectories(earlier: dict[str, Line], store: Store, out: Path) -> None:
@@ -95,7 +98,7 @@ def _score_missing(
     progress = Progress("Scoring", len(digests))
     new = failures_in_a_row = 0
     with path.open("ab", buffering=0) as file:
-        for result in ordered_map(attempt, store.find(Trajectory, "digest", digests), model.concurrency):
+        for result in ordered_map(attempt, store.find(Trajectory, "digest", digests), model.verifier.concurrency):
             progress.advance()
             if isinstance(result, str):
                 errors[result] += 1
@@ -123,7 +126,7 @@ def _summarise(scored: list[Line], new: int, model: RewardModel, out: Path) -> N
     )
     if without_patch := sum(line["patch"] is None for line in scored):
         say(f"{without_patch:,} have no known patch, and were judged by their steps alone.")
-    if not model.info.is_calibrated:
+    if not all(line.get("calibrated", True) for line in scored):
         say("The model is not calibrated, so `score` is the raw score.")
     judged = [line for line in scored if line["resolved"] is not None]
     if judged:

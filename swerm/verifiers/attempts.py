@@ -8,6 +8,7 @@ from typing import Any
 from swerm.errors import UserError
 from swerm.messages import conversation, from_items
 from swerm.records import Trajectory
+from swerm.support.task_ids import canonical_id
 from swerm.support.truth import parse_truth
 
 Attempt = Trajectory | Mapping[str, Any]
@@ -53,7 +54,13 @@ def truth(value: Any, name: str) -> bool | None:
     return result
 
 
-def to_trajectory(attempt: Attempt) -> Trajectory:
+def task_key(attempt: Trajectory) -> str:
+    """What the attempts at one task have in common: its id in any case or, where there is none, its text."""
+    return canonical_id(attempt.instance_id) or attempt.task
+
+
+def to_trajectory(attempt: Attempt, *, needs_steps: bool = True) -> Trajectory:
+    """Unless it `needs_steps`, a mapping may have a patch and no messages."""
     if isinstance(attempt, Trajectory):
         return attempt
     if not isinstance(attempt, Mapping):
@@ -66,7 +73,8 @@ def to_trajectory(attempt: Attempt) -> Trajectory:
             f"An attempt has no `patch`, and has keys that are not read: {', '.join(unknown_keys)}. "
             "Give the diff as `patch`, or None if it is not known."
         )
-    messages = _checked_messages(attempt.get("messages"))
+    is_bare_patch = not needs_steps and "messages" not in attempt and "patch" in attempt
+    messages = [] if is_bare_patch else _checked_messages(attempt.get("messages"))
     try:
         patch = _plain(known(attempt.get("patch")))
         trajectory = conversation(from_items(messages), patch=patch, instance_id=known(attempt.get("instance_id")))
@@ -74,7 +82,7 @@ def to_trajectory(attempt: Attempt) -> Trajectory:
         raise BadAttempt(f"An attempt's messages or patch cannot be read: {error!r}.") from None
     if not trajectory.task and isinstance(attempt.get("task"), str):
         trajectory = replace(trajectory, task=_plain(attempt["task"]))
-    if not trajectory.task and not trajectory.messages:
+    if not (trajectory.task or trajectory.messages or is_bare_patch):
         raise BadAttempt("An attempt's `messages` hold no task and no step.")
     return trajectory
 

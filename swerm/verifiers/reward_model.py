@@ -1,161 +1,101 @@
-"""`swerm.RewardModel`: the probability that a trajectory solves its task."""
+"""`swerm.RewardModel`: loads a verifier of any kind, and scores what a caller's program gives it."""
 
-import math
-import sys
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Self
 
-from swerm import prompt
-from swerm.errors import Outage, UserError, require_extra
-from swerm.evaluation.held_out import scores_of
-from swerm.model import META_FILE, ModelInfo, native_window, read_info
-from swerm.model.files import weights_fingerprint
-from swerm.prompt.tokens import CHAT_FORMAT, Tokenizer
-from swerm.records import Trajectory, fingerprint
-from swerm.support.hub import local_folder
+from swerm.errors import UserError
+from swerm.records import Trajectory
 from swerm.support.parallel import ordered_map
-from swerm.verifiers import probes
-from swerm.verifiers.attempts import Attempt, to_trajectory
-from swerm.verifiers.templates import PromptTemplate
+from swerm.verifiers.attempts import Attempt, BadAttempt, task_key, to_trajectory
+from swerm.verifiers.verifier import Options, Score, Verifier
 
-
-class Scorer(Protocol):
-    def margin(self, ids: Sequence[int]) -> float:
-        """The logit of YES less that of NO, after these tokens."""
-
-    def identity(self) -> str:
-        """Where the model runs."""
-
-
-@dataclass(frozen=True)
-class Score:
-    score: float
-    """Calibrated on held-out rows at their natural rate, if `calibrated`. Otherwise it is `raw_score`."""
-    raw_score: float
-    """The paper's: exp(YES) / (exp(YES) + exp(NO))."""
-    margin: float
-    num_tokens: int
-    shortened: bool
-    trained_on: bool
-    """Whether the model was trained on this task, which makes its score no fair test."""
-    full_tokens: int
-    """The length before any shortening."""
-    calibrated: bool
+KINDS = (
+    "agreement",
+    "language_model",  # It takes any folder or Hub id, so it comes last.
+)
+"""The modules of this folder that hold a kind of verifier. Each is imported only when its turn comes."""
 
 
 @dataclass(frozen=True)
 class RewardModel:
-    tokenizer: Tokenizer
-    info: ModelInfo
-    scorer: Scorer
-    concurrency: int = 1
-    template: PromptTemplate | None = None
-    endpoint: str | None = None
+    verifier: Verifier
 
     @classmethod
     def load(
         cls,
-        folder_or_hub_id: str | Path,
+        folder_or_hub_id: str | Path | None = None,
         endpoint: str | None = None,
         *,
         server: str = "vllm",
         max_tokens: int | None = None,
         template: Path | None = None,
         concurrency: int = 16,
-    ) -> "RewardModel":
-        """A trained reward model or any instruction model, run here or by the vLLM or SGLang server at `endpoint`."""
+        scores: Iterable[str | Path] = (),
+    ) -> Self:
+        """
+        Args:
+            folder_or_hub_id: A trained reward model, any instruction model, or the file of a combined verifier.
+                With none, the built-in verifier is used.
+            endpoint: The address of a server that runs the language model. With none, it runs in this process.
+            server: The kind of that server.
+            max_tokens: The length to which prompts are shortened, in place of the model's window.
+            template: A Jinja file with another verifier's prompt.
+            concurrency: How many requests the server gets at once.
+            scores: For a combined verifier: the score tables that it combines, in the order of its fitting.
+        """
         for name, number in (("max_tokens", max_tokens), ("concurrency", concurrency)):
             if number is not None and number < 1:
                 raise UserError(f"{name} must be 1 or more, not {number}.")
-        location = str(folder_or_hub_id)
-        folder = local_folder(location, [META_FILE, "config.json"])
-        saved = read_info(folder)
-        tokenizer = Tokenizer(location, saved.chat_format if saved else CHAT_FORMAT)
-        info = saved or ModelInfo(prompt.VERSION, tokenizer.label_ids, native_window(folder) or 32_768)
-        if info.renderer != prompt.VERSION:
+        model = "" if folder_or_hub_id is None else str(folder_or_hub_id)
+        options = Options(endpoint, server, max_tokens, template, concurrency, tuple(map(Path, scores)))
+        for kind in KINDS:
+            verifier = import_module(f"swerm.verifiers.{kind}").load(model, options)
+            if verifier is not None:
+                return cls(verifier)
+        raise UserError(f"{model} is no verifier of a known kind.")
+
+    @classmethod
+    def load_for_rewards(cls, folder_or_hub_id: str | Path, endpoint: str | None = None, **options: Any) -> Self:
+        """As `load`, but it refuses a verifier that reinforcement learning would exploit."""
+        model = cls.load(folder_or_hub_id, endpoint, **options)
+        if model.compares_attempts:
             raise UserError(
-                f"{location} was trained with renderer {info.renderer}, which this swerm lacks. Upgrade swerm."
+                f"{folder_or_hub_id} scores by agreement among a task's attempts, which is no RL reward: "
+                'a policy would learn to agree with itself. Give a language model, or use the mode "tests".'
             )
-        if max_tokens and max_tokens > (native_window(folder) or max_tokens):
-            raise UserError(f"{location} has a window of {native_window(folder):,} tokens. Lower --max-tokens.")
-        own_prompt = PromptTemplate(Path(template), tokenizer) if template else None
-        info = replace(info, window=max_tokens or info.window, label_ids=(own_prompt or info).label_ids)
-        if saved and info.label_ids != saved.label_ids:  # The probes' margins are between other tokens.
-            info = replace(info, probe_margins=())
-        if endpoint:
-            from swerm.verifiers.remote import SERVERS
+        return model
 
-            if server not in SERVERS:
-                raise UserError(f"The server is {' or '.join(SERVERS)}, not {server!r}.")
-            scorer = SERVERS[server](endpoint, info.label_ids, concurrency)
-            window = min(info.window, (native_window(folder) or sys.maxsize) - scorer.reserved)
-            return cls(tokenizer, replace(info, window=window), scorer, concurrency, own_prompt, endpoint)
-        require_extra("train", "Scoring with no endpoint")
-        from swerm.model.local import LocalScorer
-
-        return cls(tokenizer, info, LocalScorer(location, info.label_ids), 1, own_prompt)
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """A hash of all that a score depends on but the trajectory. It reads the weights, and asks the server."""
-        weights = weights_fingerprint(self.tokenizer.name)
-        template = self.template and self.template.source
-        return fingerprint(weights, self.scorer.identity(), self.tokenizer.fingerprint, self.info.encode(), template)
-
-    @cached_property
-    def _distance_of_server(self) -> float:
-        if not (self.endpoint and self.info.probe_margins):
-            return 0.0
-        margins = [self.scorer.margin(self.tokenizer.ids(chat)) for chat in probes.prompts(self.tokenizer)]
-        return probes.distance(self.info.probe_margins, margins)
-
-    def check_server(self) -> None:
-        """Raises if the server runs another model than the trained one that was named. It asks once."""
-        if self._distance_of_server > probes.TOLERANCE:
-            raise UserError(
-                f"{self.endpoint} does not run {self.tokenizer.name}: on fixed prompts its logits are "
-                f"{self._distance_of_server:.1f} from that model's. Serve it, with any adapters loaded. "
-                "For the raw scores of whatever is served, name the base model instead."
-            )
-
-    @cached_property
-    def _trained_on(self) -> frozenset[str]:
-        return frozenset(self.info.trained_on)
+    @property
+    def compares_attempts(self) -> bool:
+        return self.verifier.compares_attempts
 
     def score_one(self, attempt: Attempt) -> Score:
         """Raises where there is no true score; it never gives a default."""
-        trajectory = to_trajectory(attempt)
-        self.check_server()
-        ids, full_tokens = self._fit(trajectory)
-        margin = self.scorer.margin(ids)
-        if not math.isfinite(margin):
-            raise Outage("model", "its logits are not finite")
-        scores = scores_of(margin, self.info.calibration)
-        return Score(
-            score=scores["score"],
-            raw_score=scores["raw_score"],
-            margin=margin,
-            num_tokens=len(ids) + 1,
-            shortened=full_tokens > self.info.window,
-            trained_on=trajectory.instance_id.lower() in self._trained_on,
-            full_tokens=full_tokens,
-            calibrated=self.info.is_calibrated,
-        )
-
-    def _fit(self, trajectory: Trajectory) -> tuple[Sequence[int], int]:
-        """The prompt's tokens within the window, and the row's length before shortening."""
-        if self.template:
-            return self.template.fit(trajectory, self.info.window)
-        ids = self.tokenizer.ids(self.tokenizer.renderer.render(trajectory))
-        full_tokens = len(ids) + 1
-        if full_tokens > self.info.window:
-            chat, _, _ = self.tokenizer.fit(trajectory, self.info.window, full_tokens)
-            ids = self.tokenizer.ids(chat)
-        return ids, full_tokens
+        (score,) = self.verifier.score([self._trajectory(attempt)])
+        return score
 
     def score(self, trajectories: Iterable[Attempt]) -> list[Score]:
-        """In the order given."""
-        return list(ordered_map(self.score_one, trajectories, self.concurrency))
+        """In the order given. A verifier that compares attempts needs all of a task's in one call."""
+        if not self.compares_attempts:
+            return list(ordered_map(self.score_one, trajectories, self.verifier.concurrency))
+        attempts = [self._trajectory(attempt) for attempt in trajectories]
+        scores: dict[int, Score] = {}
+        for positions in _positions_by_task(attempts):
+            scores.update(zip(positions, self.verifier.score([attempts[at] for at in positions]), strict=True))
+        return [scores[at] for at in range(len(attempts))]
+
+    def _trajectory(self, attempt: Attempt) -> Trajectory:
+        return to_trajectory(attempt, needs_steps=self.verifier.needs_steps)
+
+
+def _positions_by_task(attempts: Sequence[Trajectory]) -> Iterable[list[int]]:
+    positions = defaultdict(list)
+    for at, attempt in enumerate(attempts):
+        if not task_key(attempt):
+            raise BadAttempt("Attempts are compared by task, so each needs an `instance_id`, or its task's text.")
+        positions[task_key(attempt)].append(at)
+    return positions.values()

@@ -32,7 +32,7 @@ def _input_hash(trajectory: Trajectory) -> str:
 def _description(trajectory: Trajectory, model: RewardModel) -> Line:
     origin = {name: getattr(trajectory, name) for name in ("instance_id", "policy", "source", "finished", "patch")}
     excerpt = "\n".join(message.content[-EXCERPT_CHARS:] for message in trajectory.messages[-3:])[-EXCERPT_CHARS:]
-    return origin | {"excerpt": excerpt, "verifier": model.fingerprint, "input": _input_hash(trajectory)}
+    return origin | {"excerpt": excerpt, "verifier": model.verifier.fingerprint, "input": _input_hash(trajectory)}
 
 
 def line_for(trajectory: Trajectory, model: RewardModel, earlier: Line | None) -> tuple[Line, bool]:

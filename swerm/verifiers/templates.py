@@ -1,14 +1,17 @@
 """Another verifier's prompt, from a user's Jinja template, so that it can be scored as a baseline."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from jinja2 import StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
 from swerm.errors import UserError
+from swerm.prompt.shortening import drop_middle_steps
 from swerm.prompt.tokens import Tokenizer
-from swerm.records import Trajectory
+from swerm.records import Message, Trajectory
 
 
 class PromptTemplate:
@@ -23,19 +26,19 @@ class PromptTemplate:
             raise UserError(f"{path} is not a Jinja template: {error}") from None
         self.label_ids = tokenizer.label_ids_after(self._text(Trajectory("", ())))
 
+    def _message(self, message: Message) -> dict[str, object]:
+        escape = self._tokenizer.renderer.escape
+        calls = [{"name": escape(call.name), "arguments": escape(call.arguments)} for call in message.tool_calls]
+        return {
+            "role": message.role,
+            "content": escape(message.content),
+            "reasoning": escape(message.reasoning),
+            "tool_calls": calls,
+        }
+
     def _text(self, trajectory: Trajectory) -> str:
         escape = self._tokenizer.renderer.escape
-        messages = [
-            {
-                "role": m.role,
-                "content": escape(m.content),
-                "reasoning": escape(m.reasoning),
-                "tool_calls": [
-                    {"name": escape(call.name), "arguments": escape(call.arguments)} for call in m.tool_calls
-                ],
-            }
-            for m in trajectory.messages
-        ]
+        messages = [self._message(message) for message in trajectory.messages]
         try:
             values = {"task": escape(trajectory.task), "messages": messages, "patch": escape(trajectory.patch or "")}
             module = self._template.make_module(values)
@@ -45,18 +48,16 @@ class PromptTemplate:
         chat.append({"role": "user", "content": str(module).strip()})
         return self._tokenizer.text(chat) + str(getattr(module, "answer_prefix", ""))
 
-    def fit(self, trajectory: Trajectory, limit: int) -> tuple[Sequence[int], int]:
+    def fit_ids(self, trajectory: Trajectory, limit: int) -> tuple[Sequence[int], int]:
         """Leaves out middle steps until the prompt fits. Also gives the row's length with every step."""
-        steps, keep = trajectory.messages, len(trajectory.messages)
-        full_length = 0
-        while True:
-            kept = steps[: keep // 2] + steps[len(steps) - (keep + 1) // 2 :]
-            ids = self._tokenizer.encode(self._text(Trajectory(trajectory.task, kept, trajectory.patch)))
-            full_length = full_length or len(ids) + 1
-            if len(ids) < limit:
-                return ids, full_length
-            if keep == 0:
-                raise UserError(
-                    f"With no step at all, the template's prompt has {len(ids):,} tokens. Raise --max-tokens."
-                )
-            keep = min(keep - 1, keep * limit // len(ids))
+
+        @cache
+        def ids_with(steps: tuple[Message, ...]) -> Sequence[int]:
+            return self._tokenizer.encode(self._text(replace(trajectory, messages=steps)))
+
+        kept, length = drop_middle_steps(trajectory.messages, lambda steps: len(ids_with(steps)) + 1, limit)
+        if length > limit:
+            raise UserError(
+                f"With no step at all, the template's prompt has {length - 1:,} tokens. Raise --max-tokens."
+            )
+        return ids_with(kept), len(ids_with(trajectory.messages)) + 1

@@ -60,7 +60,7 @@ def test_another_verifiers_prompt(toy, server, tmp_path):
     text = '{% set system = "Judge." %}{% set answer_prefix = "<judgement>" %}{{ task }}{% for m in messages %} {{ m.content }}{% endfor %}'
     model = RewardModel.load(toy / "moe", template=write_files(tmp_path, {"t.jinja": text}) / "t.jinja")
     whole = "<|im_start|>system\nJudge.<|im_end|>\n<|im_start|>user\nfix the bug looking around done<|im_end|>\n<|im_start|>assistant\n<judgement>"
-    assert model.score([trajectory()])[0].margin == model.scorer.margin(model.tokenizer.encode(whole))
+    assert model.score([trajectory()])[0].margin == model.verifier.scorer.margin(model.verifier.tokenizer.encode(whole))
 
 
 def test_rerank_chooses_by_score_by_tests_or_by_vote_and_never_by_verdict(example, tmp_path, swerm):
