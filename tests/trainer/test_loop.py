@@ -71,7 +71,7 @@ def test_the_saved_model_gives_the_trainers_scores(built, toy, tmp_path, swerm, 
         (score,) = model.score(Store(built / "store").find(Trajectory, "id", [line["trajectory_id"]]))
         assert (score.score, score.raw_score) == pytest.approx((line["score"], line["raw_score"]), abs=1e-4)
         assert score.score != score.raw_score and not score.trained_on
-    seen = {"messages": [{"role": "user", "content": "x"}], "instance_id": model.info.trained_on[0]}
+    seen = {"messages": [{"role": "user", "content": "x"}], "instance_id": model.verifier.info.trained_on[0]}
     assert model.score([seen])[0].trained_on
 
 
