@@ -162,7 +162,7 @@ class Control:
     platform: str = ""
     """The kind of host on which the controls ran."""
     gold_runs: int = 1
-    """How often the gold patch has run to its end. Reruns that settle a doubt add to it."""
+    """How often the gold patch has run to its end, reruns too. It is 0 where a passing patch stood in for it."""
     revision: int = 0
     """Rises with each new image or version of the task, and when reruns of the gold patch add to what is known."""
     needs: tuple[str, ...] = ()
@@ -191,6 +191,8 @@ class Verdict:
     """Signs that the patch tried to rig its tests."""
     seconds: float = 0.0
     log: str = ""
+    stopped_early: bool = False
+    """Whether the run ended at the first listed failure, so that `outcomes` and `failed` are incomplete."""
     cause: Cause = "run"
     """For an error: what is to blame."""
 
