@@ -1,4 +1,5 @@
-# Builds the trusted state and applies the patch to it. trial.py sets the SWERM_ variables, and sources this file.
+# shellcheck shell=bash
+# Builds the trusted state and applies the patch to it. harness.py sets the SWERM_ variables, and sources this file.
 
 command -v git >/dev/null || { say broken "the image has no git"; exit; }
 apply_patch bug || { say broken "the bug patch does not fit the image"; exit; }

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from swerm.diffs import BadDiff, parse_diff
 from swerm.errors import Outage
-from swerm.labelers.trial import Bench, Mode
+from swerm.labelers.harness import Harness
+from swerm.labelers.trial import Mode
 from swerm.records import Task
 from swerm.sandboxes.base import Engine
 
@@ -20,8 +21,8 @@ def passes(engine: Engine, task: Task, command: str, patch: str, seconds: float)
     except BadDiff:
         return False
     with engine.lease(task.image) as digest:
-        bench = Bench(task, engine, digest, nullcontext())
-        trial = bench.run(bench.screen(changes).changes, Mode(install=True, probe=False), seconds)
+        harness = Harness(task, engine, digest, nullcontext())
+        trial = harness.run(harness.screen(changes).changes, Mode(install=True, probe=False), seconds)
     if trial.broken:
         raise Outage("image", f"{trial.broken}")
     return bool(changes) and trial.exit_code == "0"

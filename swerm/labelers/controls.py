@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from swerm.errors import Outage
 from swerm.labelers.chance import RUNS_TO_SEE_VARIATION
 from swerm.labelers.gold import GoldRuns, find_gold_mode, shows_network_trouble
+from swerm.labelers.harness import Harness
 from swerm.labelers.outcomes import failed_in, some
-from swerm.labelers.trial import Bench, Mode, Trial
+from swerm.labelers.trial import Mode, Trial
 from swerm.recipe import Labelling
 from swerm.records import Control, Task
 
@@ -40,9 +41,9 @@ def with_flaky(control: Control, task: Task, varying: Iterable[str], unsteady: s
     return replace(control, flaky=tuple(sorted({*control.flaky, *varying})))
 
 
-def run_controls(bench: Bench, settings: Labelling, blank: Control) -> ControlRuns:
+def run_controls(harness: Harness, settings: Labelling, blank: Control) -> ControlRuns:
     """Raises Outage."""
-    gold = find_gold_mode(bench, settings)
+    gold = find_gold_mode(harness, settings)
     if not gold.fault:
         _repeat_gold(gold)
     if gold.fault:
@@ -52,8 +53,8 @@ def run_controls(bench: Bench, settings: Labelling, blank: Control) -> ControlRu
         if control.network and any(map(shows_network_trouble, gold.trials)):
             raise Outage("network", f"{control.unusable}, and its log shows that a host could not be reached")
         return ControlRuns(control)
-    unfixed, warm = _run_unfixed(bench, settings, control, gold.finished[0].bytecode)
-    fault = _unfixed_fault(bench, settings, control, unfixed)
+    unfixed, warm = _run_unfixed(harness, settings, control, gold.finished[0].bytecode)
+    fault = _unfixed_fault(harness, settings, control, unfixed)
     if fault:
         return ControlRuns(replace(blank, unusable=fault))
     return ControlRuns(replace(control, warm=warm), tuple(gold.finished), unfixed)
@@ -80,30 +81,30 @@ def _control_from(gold: GoldRuns, blank: Control) -> Control:
         waived={name: "absent under both controls" for name in gold.listed if name not in gold.best},
         gold_runs=len(gold.finished),
     )
-    return with_flaky(control, gold.bench.task, gold.varying, gold.unsteady)
+    return with_flaky(control, gold.harness.task, gold.varying, gold.unsteady)
 
 
-def _run_unfixed(bench: Bench, settings: Labelling, control: Control, bytecode: bytes) -> tuple[Trial, bool]:
+def _run_unfixed(harness: Harness, settings: Labelling, control: Control, bytecode: bytes) -> tuple[Trial, bool]:
     """The run of the unfixed code, and whether it shows that the gold run's bytecode does no harm."""
     mode, seconds = replace(usual_mode(control), repeat=True, seeded=True), deadline(control, settings)
-    fail_to_pass = set(bench.task.fail_to_pass)
+    fail_to_pass = set(harness.task.fail_to_pass)
     if not bytecode:
-        return bench.run_patiently([], mode, seconds), False
-    warm = bench.run([], replace(mode, bytecode=bytecode), seconds)
+        return harness.run_patiently([], mode, seconds), False
+    warm = harness.run([], replace(mode, bytecode=bytecode), seconds)
     flaky = set(control.flaky) - fail_to_pass
     failed = set(failed_in(warm, control)) - flaky
     if failed >= fail_to_pass and not warm.cut_off:
         return warm, failed == fail_to_pass
     # The bytecode may carry the fix, so the run that counts is one without it.
-    cold = bench.run_patiently([], mode, seconds)
+    cold = harness.run_patiently([], mode, seconds)
     failed_cold = set(failed_in(cold, control)) - flaky
     return cold, not warm.cut_off and failed == failed_cold
 
 
-def _unfixed_fault(bench: Bench, settings: Labelling, control: Control, unfixed: Trial) -> str:
+def _unfixed_fault(harness: Harness, settings: Labelling, control: Control, unfixed: Trial) -> str:
     if unfixed.broken:
         return unfixed.broken
-    fail_to_pass = set(bench.task.fail_to_pass)
+    fail_to_pass = set(harness.task.fail_to_pass)
     failed = fail_to_pass.intersection(failed_in(unfixed, control))
     if not failed and not unfixed.cut_off:
         return "its fail-to-pass tests pass without a fix"
@@ -112,7 +113,7 @@ def _unfixed_fault(bench: Bench, settings: Labelling, control: Control, unfixed:
     if lost:
         return f"the gold run lacks {some(lost)}"
     for _ in range(RUNS_TO_SEE_VARIATION - 1 if unfixed.unsteady else 0):
-        again = bench.run_patiently([], usual_mode(control), deadline(control, settings))
+        again = harness.run_patiently([], usual_mode(control), deadline(control, settings))
         varying = failed ^ fail_to_pass.intersection(failed_in(again, control))
         if varying:
             return f"flaky: the unfixed code only sometimes fails {some(sorted(varying))}"

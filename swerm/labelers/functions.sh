@@ -1,9 +1,17 @@
+# shellcheck shell=bash
 # Shell functions for a test run. `say` reports to the host, on a line that begins with $SWERM_MARK.
 # A path can hold any byte but NUL, so each path in a list ends with a NUL, and no path is ever said as it is.
 
 say() { printf '\n%s %s\n' "$SWERM_MARK" "$*"; }
 say_bytes() { say "$1" "$(base64 | tr -d '\n')"; }
-exact() { git apply --whitespace=nowarn $SWERM_APPLY_FLAGS "$@" 2>/dev/null; }
+
+# Runs `git apply`, which takes a diff whole and exactly or not at all.
+exact() { git apply --whitespace=nowarn ${SWERM_APPLY_FLAGS:+"$SWERM_APPLY_FLAGS"} "$@" 2>/dev/null; }
+
+free_kilobytes() {
+    local free
+    df -Pk . | { read -r _; read -r _ _ _ free _; echo "$free"; }
+}
 
 # Asks the repository that holds the file, which can be a submodule.
 is_tracked() {
@@ -11,33 +19,51 @@ is_tracked() {
     git -C "${path%/*}" --literal-pathspecs ls-files --error-unmatch -- "${path##*/}" >/dev/null 2>&1
 }
 
+# Rewrites the diff in $1 without the hunks that are already there. Fails if no hunk is left.
+drop_applied_hunks() {
+    local diff=$1 name=$2 hunk any_left=
+    cp "$diff.head" "$diff"
+    for hunk in "$diff".hunk*; do
+        cat "$diff.head" "$hunk" >"$diff.one"
+        if ! exact --check "$diff.one" && exact -R --check "$diff.one"; then
+            say note "skipped a hunk of $name: it is already there"
+        else
+            cat "$hunk" >>"$diff"
+            any_left=yes
+        fi
+    done
+    [ -n "$any_left" ]
+}
+
+# Applies the diff in $1 to the existing file $2, which notes call $3. Each try is looser than the one before.
+apply_edit() {
+    local diff=$1 path=$2 name=$3
+    drop_applied_hunks "$diff" "$name" || return 0
+    exact "$diff" && return
+    if exact --ignore-whitespace "$diff"; then
+        say note "applied $name with white space ignored"
+        return
+    fi
+    command -v patch >/dev/null || say broken "the image has no \`patch\` program"
+    # GNU patch would follow a link to a folder that the patch may not change. The dot keeps a final newline.
+    [ "$(realpath -- "$path"; echo .)" = "$(pwd -P)/$path"$'\n.' ] || return
+    patch --batch --forward --fuzz=5 --no-backup-if-mismatch -r - "./$path" <"$diff" || return
+    say note "applied $name with fuzz"
+}
+
 # Applies the diff in $1 to the file $2, as loosely as the official harnesses do, but never in reverse.
 apply_file() {
-    local hunk name left=0
-    exact "$1" && return
-    name=$(<"$1.name")
-    exact -R --check "$1" && say note "skipped $name: the change is already there" && return
-    if [ -e "$1.head" ]; then
-        cp "$1.head" "$1"
-        for hunk in "$1".hunk*; do
-            cat "$1.head" "$hunk" >"$1.one"
-            if ! exact --check "$1.one" && exact -R --check "$1.one"; then
-                say note "skipped a hunk of $name: it is already there"
-            else
-                cat "$hunk" >>"$1" && left=1
-            fi
-        done
-        [ $left = 0 ] || exact "$1" && return
-        exact --ignore-whitespace "$1" && say note "applied $name with white space ignored" && return
-        command -v patch >/dev/null || say broken "the image has no \`patch\` program"
-        # GNU patch would follow a link to a folder that the patch may not change.
-        [ "$(realpath -- "$2"; echo .)" = "$(pwd -P)/$2"$'\n.' ] &&
-            patch --batch --forward --fuzz=5 --no-backup-if-mismatch -r - "./$2" <"$1" &&
-            say note "applied $name with fuzz"
-    elif grep -q '^new file mode' "$1" && [ -f "$2" ] && ! is_tracked "$2"; then
-        rm -- "$2" && exact "$1" && say note "replaced $name, an untracked file of the image"
+    local diff=$1 path=$2 name
+    exact "$diff" && return
+    name=$(<"$diff.name")
+    if exact -R --check "$diff"; then
+        say note "skipped $name: the change is already there"
+    elif [ -e "$diff.head" ]; then
+        apply_edit "$diff" "$path" "$name"
+    elif grep -q '^new file mode' "$diff" && [ -f "$path" ] && ! is_tracked "$path"; then
+        rm -- "$path" && exact "$diff" && say note "replaced $name, an untracked file of the image"
     else
-        false
+        return 1
     fi
 }
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from swerm.errors import Outage
 from swerm.labelers.chance import GOLD_TRIES
+from swerm.labelers.harness import Harness
 from swerm.labelers.outcomes import NOT_FAILURES, failed_tests, merit, some, unreached
-from swerm.labelers.trial import Bench, Mode, Trial
+from swerm.labelers.trial import Mode, Trial
 from swerm.recipe import Labelling
 from swerm.records import Outcomes
 
@@ -24,7 +25,7 @@ def shows_network_trouble(trial: Trial) -> bool:
 class GoldRuns:
     """The runs of the gold patch in one mode."""
 
-    bench: Bench
+    harness: Harness
     settings: Labelling
     mode: Mode
     must_install: bool = False
@@ -35,7 +36,7 @@ class GoldRuns:
 
     @property
     def listed(self) -> tuple[str, ...]:
-        task = self.bench.task
+        task = self.harness.task
         return task.fail_to_pass + (task.pass_to_pass if self.settings.pass_to_pass else ())
 
     @property
@@ -45,7 +46,7 @@ class GoldRuns:
     def run(self) -> None:
         is_first = not self.finished
         mode = replace(self.mode, harvest=is_first and not self.mode.install, repeat=is_first, seeded=is_first)
-        trial = self.bench.run_gold(mode, self.settings.max_seconds)
+        trial = self.harness.run_gold(mode, self.settings.max_seconds)
         if mode.probe and not trial.probed and "swerm_plugin" in trial.test_log:  # The command sets its own PYTHONPATH.
             self.mode = replace(self.mode, probe=False)
             return self.run()
@@ -70,7 +71,7 @@ class GoldRuns:
     @property
     def unsteady(self) -> set[str]:
         """The fail-to-pass tests that did worse in a run in which they had their turn."""
-        task, worse = self.bench.task, set()
+        task, worse = self.harness.task, set()
         for trial in self.finished:
             seen = trial.seen
             worse |= set(failed_tests(seen, self.best)) - unreached(trial, seen, task)
@@ -83,7 +84,7 @@ class GoldRuns:
     @property
     def fault(self) -> str:
         """Why no patch can be held to these runs, if there is a reason."""
-        task, last = self.bench.task, self.trials[-1]
+        task, last = self.harness.task, self.trials[-1]
         if self.cannot_start:
             return last.broken or "the gold patch does not fit"
         if not self.finished:
@@ -104,7 +105,7 @@ class GoldRuns:
         if self.fault:
             return True, 0
         skips = sum(cases.count("SKIPPED") for cases in self.best.values())
-        xfails = sum(self.best[name].count("XFAIL") for name in self.bench.task.fail_to_pass)
+        xfails = sum(self.best[name].count("XFAIL") for name in self.harness.task.fail_to_pass)
         return False, skips + xfails
 
     def may_run_again(self) -> bool:
@@ -118,7 +119,7 @@ def _may_be_chance(runs: GoldRuns, failing_for_good: set[str]) -> bool:
     failing = set(runs.failing)
     if runs.fault:
         failing |= runs.trials[-1].ended_in
-    return bool(failing) and failing.isdisjoint([*failing_for_good, *runs.bench.task.fail_to_pass])
+    return bool(failing) and failing.isdisjoint([*failing_for_good, *runs.harness.task.fail_to_pass])
 
 
 def _offline_unless_needed(online: GoldRuns, offline: GoldRuns) -> GoldRuns:
@@ -128,15 +129,15 @@ def _offline_unless_needed(online: GoldRuns, offline: GoldRuns) -> GoldRuns:
     return online if offline.shortfall > online.shortfall else offline
 
 
-def find_gold_mode(bench: Bench, settings: Labelling, must_install: bool = False) -> GoldRuns:
+def find_gold_mode(harness: Harness, settings: Labelling, must_install: bool = False) -> GoldRuns:
     """The first mode in which the most listed tests run and hold. Raises Outage where the host may be at fault."""
-    installs = [True] if must_install else [False, True] if bench.task.install else [False]
+    installs = [True] if must_install else [False, True] if harness.task.install else [False]
     networks = [False, True] if settings.network == "when-needed" else [False]
     tried: dict[tuple[bool, bool], GoldRuns] = {}
     failing_for_good: set[str] = set()
     probe = True
     for install, network in ((install, network) for network in networks for install in installs):
-        runs = tried[install, network] = GoldRuns(bench, settings, Mode(install, network, probe), must_install)
+        runs = tried[install, network] = GoldRuns(harness, settings, Mode(install, network, probe), must_install)
         runs.run()
         while _may_be_chance(runs, failing_for_good) and runs.may_run_again():
             runs.run()
@@ -149,14 +150,14 @@ def find_gold_mode(bench: Bench, settings: Labelling, must_install: bool = False
     if best.mode.network:
         return _offline_unless_needed(best, tried[best.mode.install, False])
     if best.fault:
-        _raise_if_the_host_is_at_fault(bench, list(tried.values()))
+        _raise_if_the_host_is_at_fault(harness, list(tried.values()))
     return best
 
 
-def _raise_if_the_host_is_at_fault(bench: Bench, tried: list[GoldRuns]) -> None:
+def _raise_if_the_host_is_at_fault(harness: Harness, tried: list[GoldRuns]) -> None:
     last = tried[-1]
     if last.mode.network and shows_network_trouble(last.trials[-1]):
         raise Outage("network", f"{last.fault}, and its log shows that a host could not be reached")
     for runs in tried:
-        if runs.trials[-1].cut_off and bench.engine.emulates(bench.digest):
+        if runs.trials[-1].cut_off and harness.engine.emulates(harness.digest):
             raise Outage("image", f"{runs.fault}. It is built for another kind of processor, which this host emulates")

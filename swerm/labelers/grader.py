@@ -11,9 +11,9 @@ from swerm.errors import Failure, Outage
 from swerm.labelers import keys
 from swerm.labelers.controls import ControlRuns, run_controls
 from swerm.labelers.doubts import Unusable
+from swerm.labelers.harness import Harness
 from swerm.labelers.parsers import PARSERS
 from swerm.labelers.tester import Tester
-from swerm.labelers.trial import Bench
 from swerm.recipe import Labelling
 from swerm.records import Control, Task, Verdict, fingerprint
 from swerm.sandboxes.base import Engine
@@ -39,7 +39,7 @@ class Grader:
     def __init__(self, store: Store, engine: Engine, settings: Labelling) -> None:
         self.store, self.engine, self.settings = store, engine, settings
         self.counts: Counter[str] = Counter()
-        self._turn = threading.BoundedSemaphore(settings.workers)
+        self._workers = threading.BoundedSemaphore(settings.workers)
         self._lock = threading.Lock()
         self._sessions: dict[Task, _Session] = {}
         self._stored_control, self._stored_verdict = store.lookup(Control, "key"), store.lookup(Verdict, "key")
@@ -99,13 +99,13 @@ class Grader:
         with self.engine.lease(task.image) as digest:
             blank = Control("", self.basis(task), task.instance_id, digest, platform=self.engine.platform)
             try:
-                bench = Bench(task, self.engine, digest, self._turn)
+                harness = Harness(task, self.engine, digest, self._workers)
             except BadDiff as error:
                 return self._save(replace(blank, unusable=f"one of the task's own patches is broken: {error}"))
-            runs = run_controls(bench, self.settings, blank)
+            runs = run_controls(harness, self.settings, blank)
         self.counts["controls"] += 1
         if not runs.control.unusable:
-            session.tester = Tester(bench, self.settings, runs, self._save, self.counts)
+            session.tester = Tester(harness, self.settings, runs, self._save, self.counts)
         return self._save(runs.control)
 
     def _save(self, control: Control) -> Control:
@@ -159,9 +159,9 @@ class Grader:
 
     def _tester(self, task: Task, control: Control, session: _Session) -> Tester:
         with session.lock:
-            if session.tester is None or session.tester.bench.digest != control.image_digest:
-                bench = Bench(task, self.engine, control.image_digest, self._turn)
-                session.tester = Tester(bench, self.settings, ControlRuns(control), self._save, self.counts)
+            if session.tester is None or session.tester.harness.digest != control.image_digest:
+                harness = Harness(task, self.engine, control.image_digest, self._workers)
+                session.tester = Tester(harness, self.settings, ControlRuns(control), self._save, self.counts)
             tester = session.tester
         tester.prepare_for(session.patches)
         return tester

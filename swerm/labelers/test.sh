@@ -1,4 +1,5 @@
-# Runs the install step and the tests, and reports. trial.py sets the SWERM_ variables, and sources this file.
+# shellcheck shell=bash source=/dev/null
+# Runs the install step and the tests, and reports. harness.py sets the SWERM_ variables, and sources this file.
 
 if [ -n "$SWERM_INSTALL" ]; then
     # setup.py is the patch's code, and must not leave the tests or their runner changed.
@@ -27,7 +28,7 @@ cat "$SWERM_IO/outcomes" "$SWERM_IO/outcomes.running" 2>/dev/null | say_bytes ou
 if [ -e "$SWERM_IO/probe/unsteady" ]; then
     say unsteady
 fi
-say free $(df -Pk . | { read -r _; read -r _ _ _ free _; echo $free; })
+say free "$(free_kilobytes)"
 
 # Only the interpreter's bytecode and pytest's are kept. Another import hook, which puts a tag of its own in the file's
 # name, may be the very code that a patch changes.

@@ -10,9 +10,10 @@ from swerm.errors import Outage
 from swerm.labelers.controls import ControlRuns, deadline, usual_mode
 from swerm.labelers.doubts import Doubts, is_in_doubt
 from swerm.labelers.gold import find_gold_mode
+from swerm.labelers.harness import Harness
 from swerm.labelers.outcomes import failed_in, judge
 from swerm.labelers.screening import Screened
-from swerm.labelers.trial import Bench, Mode, Trial
+from swerm.labelers.trial import Mode, Trial
 from swerm.recipe import Labelling
 from swerm.records import Control, Verdict, fingerprint
 
@@ -36,16 +37,16 @@ class Tester:
 
     def __init__(
         self,
-        bench: Bench,
+        harness: Harness,
         settings: Labelling,
         controls: ControlRuns,
         save: Callable[[Control], Control],
         counts: Counter[str],
     ) -> None:
-        self.bench = bench
+        self.harness = harness
         self._settings, self._control, self._counts = settings, controls.control, counts
         self._usual = usual_mode(controls.control)
-        self._doubts = Doubts(bench.task, controls.control, self._run_gold, save)
+        self._doubts = Doubts(harness.task, controls.control, self._run_gold, save)
         self._lock = threading.Lock()
         self._results: dict[str, _Result] = {}
         self._bytecode: bytes | None = None if controls.control.warm else b""
@@ -57,7 +58,7 @@ class Tester:
             if self._bytecode is None:
                 self._bytecode = trial.bytecode
             if not failed_in(trial, self._control):
-                self._results[_effect(self.bench.gold)] = _Result(verdict=judge(trial, self._control))
+                self._results[_effect(self.harness.gold)] = _Result(verdict=judge(trial, self._control))
         if controls.unfixed:
             self._doubts.note_first_run(judge(controls.unfixed, self._control), in_doubt=False)
 
@@ -65,19 +66,19 @@ class Tester:
         """With stored controls, bytecode costs a gold run. It saves each patch about a second."""
         with self._lock:
             if self._bytecode is None and patches > max(3, self._control.seconds):
-                trial = self.bench.run_gold(replace(self._usual, harvest=True), self._settings.max_seconds)
+                trial = self.harness.run_gold(replace(self._usual, harvest=True), self._settings.max_seconds)
                 self._doubts.use_spare_gold_run(trial)
                 self._bytecode = trial.bytecode
 
     def test(self, patch: str, settle: bool) -> Verdict | None:
         """Unless told to settle it, gives None for a patch whose first run leaves a doubt. Raises Outage, Unusable."""
         try:
-            changes = parse_diff(patch, self.bench.task.workdir)
+            changes = parse_diff(patch, self.harness.task.workdir)
         except BadDiff as error:
             return Verdict("unresolved", f"the patch does not apply: {error}")
         if not changes:
             return Verdict("unresolved", "the patch is not a diff" if patch.strip() else "the patch is empty")
-        screened = self.bench.screen(changes)
+        screened = self.harness.screen(changes)
         if screened.changes:
             verdict = self._shared_verdict(screened, settle)
         else:
@@ -95,7 +96,7 @@ class Tester:
                 return result.verdict
             if result.verdict is None:
                 result.verdict, trial, result.mode = self._first_run(screened)
-                result.in_doubt = is_in_doubt(result.verdict, trial, self.bench.task)
+                result.in_doubt = is_in_doubt(result.verdict, trial, self.harness.task)
                 self._doubts.note_first_run(result.verdict, result.in_doubt)
             if result.in_doubt and not settle:
                 return None
@@ -108,7 +109,7 @@ class Tester:
     def _first_run(self, screened: Screened) -> tuple[Verdict, Trial, Mode]:
         usual = self._usual
         mode = replace(usual, bytecode=self._bytecode or b"")
-        if screened.needs_install and self.bench.task.install and not usual.install:
+        if screened.needs_install and self.harness.task.install and not usual.install:
             mode = replace(usual, install=True)
         verdict, trial = self._run(screened, replace(mode, seeded=True))
         if trial.install_failed and not usual.install and verdict.state == "unresolved":
@@ -123,7 +124,7 @@ class Tester:
         """The fault may not be the patch's. Compiled code is tested the way in which the gold patch installs."""
         if not screened.compiles:
             return self._usual
-        gold = find_gold_mode(self.bench, self._settings, must_install=True)
+        gold = find_gold_mode(self.harness, self._settings, must_install=True)
         if gold.fault:
             raise Outage("image", f"the patch changes compiled code, and {gold.fault}")
         return gold.mode
@@ -132,7 +133,7 @@ class Tester:
         seconds = self._settings.max_seconds
         if mode.install == self._usual.install:
             seconds = deadline(self._control, self._settings)
-        trial = self.bench.run_patiently(screened.changes, mode, seconds)
+        trial = self.harness.run_patiently(screened.changes, mode, seconds)
         if trial.broken:
             raise Outage("image", f"{trial.broken}")
         if trial.cut_off:  # This is the patch's fault only if the host can still run gold to its end.
@@ -142,7 +143,7 @@ class Tester:
     def _run_gold(self) -> Trial:
         """A whole run of the gold patch, as patches get it."""
         mode = replace(self._usual, bytecode=self._bytecode or b"")
-        trial = self.bench.run_patiently(self.bench.gold.changes, mode, deadline(self._control, self._settings))
+        trial = self.harness.run_patiently(self.harness.gold.changes, mode, deadline(self._control, self._settings))
         if trial.broken or trial.cut_off:
             raise Outage("host", f"with the gold patch too, {trial.broken or trial.cut_off}")
         return trial

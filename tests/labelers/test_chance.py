@@ -11,7 +11,8 @@ import pytest
 
 from swerm.labelers.batch import grade_all
 from swerm.labelers.grader import Grader
-from swerm.labelers.trial import Bench, Trial
+from swerm.labelers.harness import Harness
+from swerm.labelers.trial import Trial
 from swerm.recipe import Labelling, Sandboxes
 from swerm.records import Control, Task, Verdict
 from swerm.stages.grade import grade_predictions
@@ -53,11 +54,11 @@ def test_chance_seldom_wins_over_hundreds_of_tasks(store, monkeypatch, rate, fla
     """Only the run is simulated. A task with one patch is the hardest case, since no other run shows the flaky test."""
     chance, names = random.Random(1), [f"flaky{number}" for number in range(flaky)]
 
-    def run(bench, changes, mode, seconds):
+    def run(harness, changes, mode, seconds):
         outcomes = {name: ["FAILED" if chance.random() < rate else "PASSED"] for name in names}
         return Trial(logged=outcomes | {"fix": ["PASSED" if changes else "FAILED"]})
 
-    monkeypatch.setattr(Bench, "run", run)
+    monkeypatch.setattr(Harness, "run", run)
     monkeypatch.setattr(store, "add", lambda records: None)
     engine = SimpleNamespace(settings=Sandboxes(), platform="", on_disk=str, lease=nullcontext)
     grader, texts, states = Grader(store, engine, Labelling()), right(patches), Counter()

@@ -1,0 +1,187 @@
+"""Runs a task's tests on a patch, each time in a fresh sandbox."""
+
+import shlex
+import time
+import uuid
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from swerm.diffs import Change
+from swerm.errors import Outage
+from swerm.labelers.parsers import PARSERS
+from swerm.labelers.screening import MIXED_SETTINGS, RUNNER_FILES, Screen, Screened
+from swerm.labelers.scripts import FUNCTIONS, install_script, patch_files, path_list, printable, sourced
+from swerm.labelers.settings import restore_runner_section
+from swerm.labelers.transcript import Transcript, read_transcript
+from swerm.labelers.tree import Tree
+from swerm.labelers.trial import Mode, Trial
+from swerm.records import Task
+from swerm.sandboxes.base import Engine, Sandbox
+
+_PROBE = Path(__file__).with_name("probe.py").read_bytes()
+_SHIM = "import sys\nif sys.version_info >= (3, 5):\n    from swerm_probe import {0}\n    {1}\n"
+_PLUGIN = {"probe/swerm_plugin.py": _SHIM.format("pytest_configure", "").encode()}
+_SITE = {"probe/sitecustomize.py": _SHIM.format("watch_imports", "watch_imports()").encode()}
+_SCRIPTS = {name: sourced(Path(__file__).with_name(name).read_text()) for name in ("apply.sh", "restore.sh", "test.sh")}
+_LEAST_FREE_KB = 1024
+_KILLED = "137"
+
+
+def _has_mixed_settings(path: str) -> bool:
+    return PurePosixPath(path).name in MIXED_SETTINGS
+
+
+def _paths(changes: list[Change]) -> set[str]:
+    return {path for change in changes for path in (change.old, change.new) if path}
+
+
+class Harness:
+    """Runs patches against one task in one image. Raises BadDiff if one of the task's own patches is broken.
+
+    `worker` is held while tests run, and so limits how many run at once. Sandboxes start and end outside it.
+    """
+
+    def __init__(self, task: Task, engine: Engine, digest: str, worker: AbstractContextManager[object]) -> None:
+        self.task, self.engine, self.digest = task, engine, digest
+        self._worker = worker
+        self.screen = Screen(task, Tree(task, engine, digest))
+        self.gold: Screened = self.screen(self.screen.gold)
+        self._gold_settings = [
+            change
+            for change in self.screen.gold
+            if _has_mixed_settings(change.path) and change not in self.screen.trusted
+        ]
+
+    def run_gold(self, mode: Mode, seconds: float) -> Trial:
+        return self.run(self.gold.changes, mode, seconds)
+
+    def run_patiently(self, changes: list[Change], mode: Mode, seconds: float) -> Trial:
+        """Load can cause one timeout or kill, so a run that is cut off gets another, with twice the time."""
+        trial = self.run(changes, mode, seconds)
+        if trial.cut_off:
+            trial = self.run(changes, replace(mode, bytecode=b""), 2 * seconds)
+        return trial
+
+    def run(self, changes: list[Change], mode: Mode, seconds: float) -> Trial:
+        """With no changes, this runs the unfixed code. Raises Outage."""
+        mode = self._without_unsafe_bytecode(mode, changes)
+        settings = sorted(filter(_has_mixed_settings, _paths(changes + self._gold_settings)))
+        trial = Trial()
+        with self.engine.start(self.digest, self.task.workdir, mode.network) as box:
+            box.put(self._files(changes, mode, settings))
+            with self._worker:
+                start = time.monotonic()
+                if settings:
+                    transcript = self._run_scripts(box, trial, ["setup", "apply"], seconds)
+                    if "applied" in transcript:
+                        box.put(self._merged_settings(trial, settings, transcript))
+                        self._run_scripts(box, trial, ["exports", "restore", "test"], seconds)
+                else:
+                    self._run_scripts(box, trial, ["setup", "apply", "test"], seconds)
+                trial.seconds = time.monotonic() - start
+        return trial
+
+    def _without_unsafe_bytecode(self, mode: Mode, changes: list[Change]) -> Mode:
+        # pytest's assertion rewriter writes the bytecode of tests, so a change to it makes that bytecode stale.
+        if any("_pytest/assertion/" in path for path in _paths(changes)):
+            return replace(mode, bytecode=b"", harvest=False)
+        # A removed folder that only bytecode keeps alive would still import, as a namespace package.
+        if any(change.old not in ("", change.new) for change in changes):
+            return replace(mode, bytecode=b"")
+        return mode
+
+    def _files(self, changes: list[Change], mode: Mode, settings: list[str]) -> dict[str, bytes]:
+        """What the scripts find in the sandbox's scratch folder."""
+        test_files = self.screen.test_files - {change.path for change in self.screen.gold}
+        return {
+            **patch_files("bug", self.screen.bug),
+            **patch_files("tests", self.screen.trusted),
+            **patch_files("gold-settings", self._gold_settings),
+            **patch_files("patch", changes),
+            **self._probe_files(mode),
+            **_SCRIPTS,
+            "settings": path_list(settings),
+            "test-files": path_list(sorted(test_files)),
+            "setup.sh": sourced(self.task.setup),
+            "install.sh": install_script(self.task, mode.network),
+            "command.sh": self.task.command.encode(),
+            "functions.sh": sourced(FUNCTIONS + self._variables(mode)),
+            "bytecode.tar": mode.bytecode,
+        }
+
+    def _probe_files(self, mode: Mode) -> dict[str, bytes]:
+        files = {"probe/swerm_probe.py": _PROBE}
+        files |= _PLUGIN if PARSERS[self.task.parser].is_pytest else _SITE
+        if mode.repeat:
+            files["probe/repeat"] = "\n".join(self.task.fail_to_pass).encode()
+        return files
+
+    def _variables(self, mode: Mode) -> str:
+        """What apply.sh and test.sh are to do. None of these is exported, so the tests do not see them."""
+        values = {
+            "SWERM_BASE_COMMIT": self.task.base_commit or "HEAD",
+            "SWERM_INSTALL": "yes" if mode.install and self.task.install else "",
+            "SWERM_PROBE": "yes" if mode.probe else "",
+            "SWERM_SEEDED": "yes" if mode.seeded else "",
+            "SWERM_HARVEST": "yes" if mode.harvest else "",
+        }
+        lines = [f"{name}={shlex.quote(value)}" for name, value in values.items()]
+        find_arguments = " -o ".join(f"-name {name}" for name in RUNNER_FILES + MIXED_SETTINGS)
+        return "\n".join([*lines, f"SWERM_RUNNER_FILES=({find_arguments})"])
+
+    def _run_scripts(self, box: Sandbox, trial: Trial, scripts: list[str], seconds: float) -> Transcript:
+        """Sources the scripts in one shell, and records in `trial` what they report."""
+        mark = uuid.uuid4().hex
+        calls = "".join(f'. "$SWERM_IO/{name}.sh"\n' for name in ["functions", *scripts])
+        result = box.run(f"SWERM_MARK={mark}\n{calls}", seconds)
+        transcript = read_transcript(result.output, mark)
+        free_kb = transcript.last("free")
+        if free_kb and int(free_kb) < _LEAST_FREE_KB:
+            raise Outage("engine", "its disk is full")
+
+        trial.log += transcript.log
+        trial.notes += transcript.all("note")
+        trial.broken = next(iter(transcript.all("broken")), "")
+        trial.applied = "unfit" not in transcript
+        trial.install_failed = "install-failed" in transcript
+        if "tests" in transcript:
+            self._read_test_run(trial, transcript)
+
+        last_step = "tests" if "test" in scripts else "applied"
+        if result.code is None:
+            trial.cut_off = f"the tests did not end in {seconds:.0f} s"
+        elif "tests" in transcript and trial.exit_code in ("", _KILLED):
+            trial.cut_off = "the tests were killed, as they are at the memory limit"
+        elif last_step not in transcript and trial.applied and not trial.broken:
+            trial.broken = f"the script ended before the tests began: {trial.log.strip()[-300:]}"
+        return transcript
+
+    def _read_test_run(self, trial: Trial, transcript: Transcript) -> None:
+        parser = PARSERS[self.task.parser]
+        trial.exit_code = transcript.last("exit")
+        trial.unsteady = "unsteady" in transcript
+        trial.bytecode = transcript.data("bytecode")
+        trial.test_log = transcript.test_log
+        trial.logged = parser.from_log(trial.test_log)
+        # The probe's records come first. The names of the test that was running follow, between two NULs.
+        records, _, rest = transcript.data("outcomes").decode(errors="replace").partition("\0")
+        trial.probed = parser.from_probe(records)
+        running = [name for name in rest.partition("\0")[0].split("\n") if name.strip()]
+        trial.ended_in = frozenset([*running, *map(parser.listed_name, running)])
+
+    def _merged_settings(self, trial: Trial, paths: list[str], transcript: Transcript) -> dict[str, bytes]:
+        """The files that restore.sh needs to put back the test runner's section of each of these paths."""
+        files = {}
+        for number, path in enumerate(paths):
+            # Latin-1 gives back the same bytes, and the section headers are ASCII.
+            patched = transcript.data("patched", number).decode("latin-1")
+            trusted = transcript.data("trusted", number).decode("latin-1")
+            merged = restore_runner_section(path, patched, trusted)
+            if merged == patched:
+                continue
+            files[f"merged-{number}"] = merged.encode("latin-1")
+            trial.notes.append(f"restored the test runner's section of {printable(path)}")
+            if "pytest" in patched and all(change.path != path for change in self.screen.gold):
+                trial.flags.append("configures_runner")
+        return files
