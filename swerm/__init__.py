@@ -26,6 +26,7 @@ _EXPORTS = {
     "RewardModel": "verifiers.reward_model",
     "Store": "store",
     "load_recipe": "recipe",
+    "read_store": "store.selection",
 }
 
 

@@ -12,7 +12,18 @@ import sys
 from cyclopts import App, Parameter
 
 import swerm
-from swerm.cli import datasets, imports, models, operations, publishing, rollouts, training, verdicts
+from swerm.cli import (
+    datasets,
+    evaluation,
+    imports,
+    looking,
+    models,
+    operations,
+    publishing,
+    rollouts,
+    training,
+    verdicts,
+)
 from swerm.display.console import show_notices, warn
 from swerm.errors import Outage, UserError
 
@@ -28,8 +39,8 @@ for _command in (
     *(operations.example, operations.run, operations.schedule),
     *(rollouts.collect, rollouts.discard, imports.import_, verdicts.label, verdicts.grade),
     *(datasets.build, datasets.ablate, publishing.push),
-    *(training.train, models.score, models.rerank, models.evaluate),
-    *(operations.status, operations.show, operations.doctor),
+    *(training.train, models.score, models.rerank, evaluation.evaluate),
+    *(looking.status, looking.list_, looking.show, operations.doctor),
 ):
     app.command(_command, name=_command.__name__.rstrip("_"), sort_key=len(list(app)))
 

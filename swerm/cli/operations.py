@@ -1,4 +1,4 @@
-"""The commands that run the whole pipeline, and those that show where it stands."""
+"""The commands that run the whole pipeline, and check that it can run."""
 
 from pathlib import Path
 
@@ -57,25 +57,6 @@ def schedule(
     from swerm.flows.launch import schedule
 
     schedule(recipe, cron, timezone, work_pool, train)
-
-
-def status(recipe: Path | None = None, *, store: str | None = None, json: bool = False) -> None:
-    """Show what a store holds. With a recipe, also what is left to do."""
-    from swerm.stages.status import show_status
-
-    show_status(recipe, store, json)
-
-
-def show(id: str, *, store: str = "store", prompt: bool = False) -> None:
-    """Show one trajectory with its verdict and test log.
-
-    Args:
-        id: A trajectory's id, the start of one, or a task's id.
-        prompt: Show the verifier's whole prompt instead.
-    """
-    from swerm.stages.show import show
-
-    show(id, store, prompt)
 
 
 def doctor(recipe: Path | None = None) -> bool:

@@ -1,58 +1,46 @@
 """`swerm show`: one trajectory, with its verdict and its test log."""
 
+from dataclasses import dataclass
+
 import polars as pl
 
-from swerm.display.console import say, table
 from swerm.errors import UserError
-from swerm.prompt import Renderer
 from swerm.records import Trajectory, Verdict
-from swerm.store import Store, index
+from swerm.stages.listing import Listing, listing_of
+from swerm.store import Store
+from swerm.store.selection import LISTED_FIELDS, select, with_flags
+from swerm.support.filters import NO_FILTERS
+from swerm.support.task_ids import canonical_id
 
-STEP_CHARS = 1200
+MOST_LISTED = 100
 
 
-def show(name: str, location: str, as_prompt: bool) -> None:
+@dataclass(frozen=True)
+class Shown:
+    trajectory: Trajectory
+    ours: bool | None
+    """Our grader's label, if one stands."""
+    published: bool | None
+    verdict: Verdict | None
+    """What our grader saw. A published pool has labels without it."""
+    flags: list[str]
+
+
+def find_trajectory(name: str, location: str) -> Shown | Listing:
+    """`name` is the start of a trajectory's id, or a task's id. Where it fits several, they are listed."""
     store = Store(location)
-    rows = index.labelled(store, "instance_id", "policy")
-    rows = rows.filter(pl.col("id").str.starts_with(name) | (pl.col("instance_id").str.to_lowercase() == name.lower()))
+    is_of_task = pl.col("instance_id").str.to_lowercase() == canonical_id(name)
+    rows = select(store, NO_FILTERS, *LISTED_FIELDS).filter(pl.col("id").str.starts_with(name) | is_of_task)
     if rows.is_empty():
-        raise UserError(f"{location} has no trajectory or task {name}. Check the id, and --store.")
+        raise UserError(f"{location} has no trajectory or task {name}. `swerm list` shows what it has.")
     if len(rows) > 1:
-        table(
-            ["Trajectory", "Task", "Policy", "Resolved"],
-            rows.sort("id").select("id", "instance_id", "policy", "resolved").head(100).rows(),
-        )
-        return
-    row = rows.row(0, named=True)
-    found = next(store.find(Trajectory, "digest", [row["digest"]]))
-    if as_prompt:
-        say("\n\n".join(f"== {message['role']}\n{message['content']}" for message in Renderer().render(found)))
-        return
-    say(
-        f"{found.id}: {found.instance_id} ({found.source}), by {found.policy} in {found.scaffold}; "
-        f"{found.exit_status or 'exit unknown'}"
+        return listing_of(rows, store, limit=MOST_LISTED)
+    row = with_flags(rows, store).row(0, named=True)
+    verdict_keys = [row["verdict_key"]] if row["verdict_key"] else []
+    return Shown(
+        trajectory=next(store.find(Trajectory, "digest", [row["digest"]])),
+        ours=row["resolved"] if row["grader"] else None,
+        published=row["published"],
+        verdict=next(store.find(Verdict, "key", verdict_keys), None),
+        flags=row["flags"],
     )
-    say(f"\n== task\n{found.task}")
-    for message in found.messages:
-        text = "\n".join([message.content, *(f"{call.name} {call.arguments}" for call in message.tool_calls)]).strip()
-        say(f"\n== {message.role}\n{text[:STEP_CHARS]}" + " [more with --prompt]" * (len(text) > STEP_CHARS))
-    say(f"\n== patch\n{'(not recorded)' if found.patch is None else found.patch or '(empty)'}")
-    if found.left_out:
-        say(f"Left out of the patch: {', '.join(found.left_out)}")
-    if found.cut_short:
-        say(f"It cannot be a negative: {found.cut_short}")
-    words = {True: "resolved", False: "unresolved", None: "none"}
-    if verdict := next(store.find(Verdict, "key", {row["verdict_key"]} - {"", None}), None):
-        say(f"\n== test log\n{verdict.log.strip()}")
-        say(
-            "\n".join(
-                [
-                    f"\n== verdict\nOurs: {verdict.state}; {verdict.reason}",
-                    *verdict.notes,
-                    *(f"flag: {f}" for f in verdict.flags),
-                ]
-            )
-        )
-    else:
-        say("\n== verdict" + f"\nOurs: {words[row['resolved']]}" * bool(row["grader"]))
-    say(f"Published: {words[row['published']]}")

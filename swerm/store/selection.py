@@ -17,6 +17,7 @@ from swerm.support.filters import NO_FILTERS, Filters
 LISTED_FIELDS = ("instance_id", "repo", "source", "policy", "scaffold", "run", "finished", "exit_status", "cost")
 """The fields of a trajectory that every listing has."""
 LISTED_COLUMNS = ("id", *LISTED_FIELDS, "resolved", "published", "flags", "length", "length_is_estimate")
+USUAL_ORDER = ("instance_id", "policy", "id")
 DETAIL_FIELDS = ("read_history", "text_bytes")
 """What `with_flags` and `with_lengths` need of each row."""
 
@@ -129,7 +130,7 @@ def read_store(location: str | Path, columns: Sequence[str] = (), **filters: Any
         if isinstance(value, str) and name != "text":
             filters[name] = (value,)
     store = Store(location)
-    rows = select(store, Filters(**filters), *LISTED_FIELDS).sort("instance_id", "policy", "id")
+    rows = select(store, Filters(**filters), *LISTED_FIELDS).sort(USUAL_ORDER)
     rows = with_lengths(with_flags(rows, store), store)
     unread = [name for name in further if name not in rows.columns]
     if unread:
