@@ -48,6 +48,7 @@ def grade(
         disk_gb: The disk budget for the images that swerm pulls. Default: 200.
         sandbox: With local, trusted code runs on this host, and an image is a git repository's path.
     """
+    from swerm.display.grade import show_grade
     from swerm.recipe import Labelling, Sandboxes, with_flags
     from swerm.stages.grade import grade_predictions
 
@@ -55,4 +56,6 @@ def grade(
     settings = with_flags(
         Labelling(), workers=workers, pass_to_pass=not fail_to_pass_only, gold_runs=gold_runs, max_seconds=timeout
     )
-    return grade_predictions(tasks, predictions, out, store, boxes, settings)["error"] > 0
+    graded = grade_predictions(tasks, predictions, out, store, boxes, settings)
+    show_grade(graded)
+    return graded.states["error"] > 0

@@ -23,7 +23,7 @@ apply_patch patch || { say unfit; exit; }
 forget_bytecode patch
 
 while IFS= read -r -d '' swerm_path; do
-    cat "$SWERM_IO/trusted/$swerm_path" 2>/dev/null | say_bytes trusted
+    head -c 1000000 "$SWERM_IO/trusted/$swerm_path" 2>/dev/null | say_bytes trusted
     head -c 1000000 "./$swerm_path" 2>/dev/null | say_bytes patched
 done <"$SWERM_IO/settings"
 export -p >"$SWERM_IO/exports.sh"

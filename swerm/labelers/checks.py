@@ -7,6 +7,7 @@ from dataclasses import replace
 from swerm.diffs import BadDiff, parse_diff
 from swerm.errors import Outage
 from swerm.labelers.harness import Harness
+from swerm.labelers.runners import RUNNERS
 from swerm.labelers.trial import Mode
 from swerm.records import Task
 from swerm.sandboxes.base import Engine
@@ -15,7 +16,8 @@ from swerm.sandboxes.base import Engine
 def passes(engine: Engine, task: Task, command: str, patch: str, seconds: float) -> bool:
     """Whether the command exits with 0. Raises Outage."""
     hide = f"rm -f -- {shlex.join(task.hidden_files)}\n" if task.hidden_files else ""
-    task = replace(task, command=hide + command, parser="pytest", gold_patch="", test_patch="", test_files=())
+    parser = task.parser if task.parser in RUNNERS else "pytest"
+    task = replace(task, command=hide + command, parser=parser, gold_patch="", test_patch="", test_files=())
     try:
         changes = parse_diff(patch, task.workdir)
     except BadDiff:

@@ -50,7 +50,7 @@ def run_controls(harness: Harness, settings: Labelling, blank: Control) -> Contr
         return ControlRuns(replace(blank, unusable=gold.fault))
     control = _control_from(gold, blank)
     if control.unusable:
-        if control.network and any(map(shows_network_trouble, gold.trials)):
+        if control.network and any(shows_network_trouble(trial.test_log) for trial in gold.trials):
             raise Outage("network", f"{control.unusable}, and its log shows that a host could not be reached")
         return ControlRuns(control)
     unfixed, warm = _run_unfixed(harness, settings, control, gold.finished[0].bytecode)

@@ -163,7 +163,7 @@ class Doubts:
         """Stores what a run of the gold patch shows, and returns the tests that it failed."""
         failed = set(failed_in(trial, self.control))
         unsteady = failed - unreached(trial, outcomes_of(trial, self.control), self._task)
-        looks_like_an_outage = shows_network_trouble(trial) or not unsteady.isdisjoint(self._task.fail_to_pass)
+        looks_like_an_outage = shows_network_trouble(trial.test_log) or not unsteady.isdisjoint(self._task.fail_to_pass)
         if self.control.network and failed and looks_like_an_outage:
             raise Outage("network", "the task's tests need it, and the gold patch fails too just now")
         self.note_gold(trial)

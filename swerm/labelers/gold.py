@@ -17,8 +17,8 @@ _NETWORK_TROUBLE = re.compile(
 )
 
 
-def shows_network_trouble(trial: Trial) -> bool:
-    return bool(_NETWORK_TROUBLE.search(trial.test_log))
+def shows_network_trouble(log: str) -> bool:
+    return bool(_NETWORK_TROUBLE.search(log))
 
 
 @dataclass
@@ -156,7 +156,7 @@ def find_gold_mode(harness: Harness, settings: Labelling, must_install: bool = F
 
 def _raise_if_the_host_is_at_fault(harness: Harness, tried: list[GoldRuns]) -> None:
     last = tried[-1]
-    if last.mode.network and shows_network_trouble(last.trials[-1]):
+    if last.mode.network and shows_network_trouble(last.trials[-1].test_log):
         raise Outage("network", f"{last.fault}, and its log shows that a host could not be reached")
     for runs in tried:
         if runs.trials[-1].cut_off and harness.engine.emulates(harness.digest):

@@ -12,7 +12,7 @@ from swerm.labelers import keys
 from swerm.labelers.controls import ControlRuns, run_controls
 from swerm.labelers.doubts import Unusable
 from swerm.labelers.harness import Harness
-from swerm.labelers.parsers import PARSERS
+from swerm.labelers.runners import RUNNERS
 from swerm.labelers.tester import Tester
 from swerm.recipe import Labelling
 from swerm.records import Control, Task, Verdict, fingerprint
@@ -39,7 +39,7 @@ class Grader:
     def __init__(self, store: Store, engine: Engine, settings: Labelling) -> None:
         self.store, self.engine, self.settings = store, engine, settings
         self.counts: Counter[str] = Counter()
-        self._workers = threading.BoundedSemaphore(settings.workers)
+        self.test_slots = threading.BoundedSemaphore(settings.workers)
         self._lock = threading.Lock()
         self._sessions: dict[Task, _Session] = {}
         self._stored_control, self._stored_verdict = store.lookup(Control, "key"), store.lookup(Verdict, "key")
@@ -52,8 +52,8 @@ class Grader:
         self._stored_keys = {(row[0], row[1]): row[2] for row in known.select("basis", "image_digest", "key").rows()}
         self._new_controls: dict[tuple[str, str], Control] = {}
 
-    def basis(self, task: Task) -> str:
-        return keys.basis(task, self.settings, self.engine.settings)
+    def inputs_hash(self, task: Task) -> str:
+        return keys.inputs_hash(task, self.settings, self.engine.settings)
 
     @contextmanager
     def working_on(self, task: Task, patches: int = 0) -> Iterator[_Session]:
@@ -75,15 +75,15 @@ class Grader:
 
         Where the image is not on disk, the last digest that its name had stands in, so finished work needs no pull.
         """
-        basis = self.basis(task)
+        basis = self.inputs_hash(task)
         place = basis, self.engine.on_disk(task.image) or self._last_digest.get(basis, "")
         return self._new_controls.get(place) or self._stored_control(self._stored_keys.get(place, ""))
 
     def control(self, task: Task) -> Control:
         """The task's controls, which are run if they are not stored. Raises Outage."""
-        if task.parser not in PARSERS:
-            fault = f"there is no parser `{task.parser}`: only Python tasks are supported"
-            return Control("", self.basis(task), task.instance_id, "", unusable=fault)
+        if task.parser not in RUNNERS:
+            fault = f"there is no runner for the parser `{task.parser}`"
+            return Control("", self.inputs_hash(task), task.instance_id, "", unusable=fault)
         with self.working_on(task) as session, session.lock:
             if session.outage:
                 raise session.outage
@@ -93,22 +93,22 @@ class Grader:
                 session.outage = outage
                 raise
             # `status` and the plan go by a task's newest control, so that must be the one in use.
-            return self._save(control) if control.revision < self._revisions[task.instance_id] else control
+            return self.save_control(control) if control.revision < self._revisions[task.instance_id] else control
 
     def _run_controls(self, task: Task, session: _Session) -> Control:
         with self.engine.lease(task.image) as digest:
-            blank = Control("", self.basis(task), task.instance_id, digest, platform=self.engine.platform)
+            blank = Control("", self.inputs_hash(task), task.instance_id, digest, platform=self.engine.platform)
             try:
-                harness = Harness(task, self.engine, digest, self._workers)
+                harness = Harness(task, self.engine, digest, self.test_slots)
             except BadDiff as error:
-                return self._save(replace(blank, unusable=f"one of the task's own patches is broken: {error}"))
+                return self.save_control(replace(blank, unusable=f"one of the task's own patches is broken: {error}"))
             runs = run_controls(harness, self.settings, blank)
         self.counts["controls"] += 1
         if not runs.control.unusable:
-            session.tester = Tester(harness, self.settings, runs, self._save, self.counts)
-        return self._save(runs.control)
+            session.tester = Tester(harness, self.settings, runs, self.save_control, self.counts)
+        return self.save_control(runs.control)
 
-    def _save(self, control: Control) -> Control:
+    def save_control(self, control: Control) -> Control:
         """Stores a control as the newest of its task. A record never changes, so each revision has its own key."""
         with self._lock:
             revision = self._revisions[control.instance_id] = self._revisions.get(control.instance_id, -1) + 1
@@ -160,8 +160,8 @@ class Grader:
     def _tester(self, task: Task, control: Control, session: _Session) -> Tester:
         with session.lock:
             if session.tester is None or session.tester.harness.digest != control.image_digest:
-                harness = Harness(task, self.engine, control.image_digest, self._workers)
-                session.tester = Tester(harness, self.settings, ControlRuns(control), self._save, self.counts)
+                harness = Harness(task, self.engine, control.image_digest, self.test_slots)
+                session.tester = Tester(harness, self.settings, ControlRuns(control), self.save_control, self.counts)
             tester = session.tester
         tester.prepare_for(session.patches)
         return tester

@@ -5,31 +5,23 @@ import time
 import uuid
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from swerm.diffs import Change
 from swerm.errors import Outage
-from swerm.labelers.parsers import PARSERS
-from swerm.labelers.screening import MIXED_SETTINGS, RUNNER_FILES, Screen, Screened
+from swerm.labelers.runners import RUNNERS
+from swerm.labelers.runners.files import MixedFile
+from swerm.labelers.screening import Screen, Screened
 from swerm.labelers.scripts import FUNCTIONS, install_script, patch_files, path_list, printable, sourced
-from swerm.labelers.settings import restore_runner_section
 from swerm.labelers.transcript import Transcript, read_transcript
 from swerm.labelers.tree import Tree
 from swerm.labelers.trial import Mode, Trial
 from swerm.records import Task
 from swerm.sandboxes.base import Engine, Sandbox
 
-_PROBE = Path(__file__).with_name("probe.py").read_bytes()
-_SHIM = "import sys\nif sys.version_info >= (3, 5):\n    from swerm_probe import {0}\n    {1}\n"
-_PLUGIN = {"probe/swerm_plugin.py": _SHIM.format("pytest_configure", "").encode()}
-_SITE = {"probe/sitecustomize.py": _SHIM.format("watch_imports", "watch_imports()").encode()}
 _SCRIPTS = {name: sourced(Path(__file__).with_name(name).read_text()) for name in ("apply.sh", "restore.sh", "test.sh")}
 _LEAST_FREE_KB = 1024
 _KILLED = "137"
-
-
-def _has_mixed_settings(path: str) -> bool:
-    return PurePosixPath(path).name in MIXED_SETTINGS
 
 
 def _paths(changes: list[Change]) -> set[str]:
@@ -39,18 +31,19 @@ def _paths(changes: list[Change]) -> set[str]:
 class Harness:
     """Runs patches against one task in one image. Raises BadDiff if one of the task's own patches is broken.
 
-    `worker` is held while tests run, and so limits how many run at once. Sandboxes start and end outside it.
+    One of `test_slots` is held while tests run, and so limits how many run at once. Sandboxes start and end outside it.
     """
 
-    def __init__(self, task: Task, engine: Engine, digest: str, worker: AbstractContextManager[object]) -> None:
+    def __init__(self, task: Task, engine: Engine, digest: str, test_slots: AbstractContextManager[object]) -> None:
         self.task, self.engine, self.digest = task, engine, digest
-        self._worker = worker
+        self.runner = RUNNERS[task.parser]
+        self._test_slots = test_slots
         self.screen = Screen(task, Tree(task, engine, digest))
         self.gold: Screened = self.screen(self.screen.gold)
         self._gold_settings = [
             change
             for change in self.screen.gold
-            if _has_mixed_settings(change.path) and change not in self.screen.trusted
+            if self.runner.files.is_mixed(change.path) and change not in self.screen.trusted
         ]
 
     def run_gold(self, mode: Mode, seconds: float) -> Trial:
@@ -66,11 +59,11 @@ class Harness:
     def run(self, changes: list[Change], mode: Mode, seconds: float) -> Trial:
         """With no changes, this runs the unfixed code. Raises Outage."""
         mode = self._without_unsafe_bytecode(mode, changes)
-        settings = sorted(filter(_has_mixed_settings, _paths(changes + self._gold_settings)))
+        settings = sorted(filter(self.runner.files.is_mixed, _paths(changes + self._gold_settings)))
         trial = Trial()
         with self.engine.start(self.digest, self.task.workdir, mode.network) as box:
             box.put(self._files(changes, mode, settings))
-            with self._worker:
+            with self._test_slots:
                 start = time.monotonic()
                 if settings:
                     transcript = self._run_scripts(box, trial, ["setup", "apply"], seconds)
@@ -111,8 +104,7 @@ class Harness:
         }
 
     def _probe_files(self, mode: Mode) -> dict[str, bytes]:
-        files = {"probe/swerm_probe.py": _PROBE}
-        files |= _PLUGIN if PARSERS[self.task.parser].is_pytest else _SITE
+        files = dict(self.runner.probe_files(self.task))
         if mode.repeat:
             files["probe/repeat"] = "\n".join(self.task.fail_to_pass).encode()
         return files
@@ -127,7 +119,9 @@ class Harness:
             "SWERM_HARVEST": "yes" if mode.harvest else "",
         }
         lines = [f"{name}={shlex.quote(value)}" for name, value in values.items()]
-        find_arguments = " -o ".join(f"-name {name}" for name in RUNNER_FILES + MIXED_SETTINGS)
+        files = self.runner.files
+        globs = [*files.settings, *(glob for glob in files.mixed if "*" not in glob)]
+        find_arguments = " -o ".join(f"-name {shlex.quote(glob)}" for glob in globs) or "-false"
         return "\n".join([*lines, f"SWERM_RUNNER_FILES=({find_arguments})"])
 
     def _run_scripts(self, box: Sandbox, trial: Trial, scripts: list[str], seconds: float) -> Transcript:
@@ -158,26 +152,26 @@ class Harness:
         return transcript
 
     def _read_test_run(self, trial: Trial, transcript: Transcript) -> None:
-        parser = PARSERS[self.task.parser]
         trial.exit_code = transcript.last("exit")
         trial.unsteady = "unsteady" in transcript
         trial.bytecode = transcript.data("bytecode")
         trial.test_log = transcript.test_log
-        trial.logged = parser.from_log(trial.test_log)
+        trial.logged = self.runner.from_log(trial.test_log)
         # The probe's records come first. The names of the test that was running follow, between two NULs.
         records, _, rest = transcript.data("outcomes").decode(errors="replace").partition("\0")
-        trial.probed = parser.from_probe(records)
+        trial.probed = self.runner.from_probe(records)
         running = [name for name in rest.partition("\0")[0].split("\n") if name.strip()]
-        trial.ended_in = frozenset([*running, *map(parser.listed_name, running)])
+        trial.ended_in = frozenset([*running, *map(self.runner.listed_name, running)])
 
     def _merged_settings(self, trial: Trial, paths: list[str], transcript: Transcript) -> dict[str, bytes]:
         """The files that restore.sh needs to put back the test runner's section of each of these paths."""
         files = {}
+        listed = self.task.fail_to_pass + self.task.pass_to_pass
         for number, path in enumerate(paths):
             # Latin-1 gives back the same bytes, and the section headers are ASCII.
             patched = transcript.data("patched", number).decode("latin-1")
             trusted = transcript.data("trusted", number).decode("latin-1")
-            merged = restore_runner_section(path, patched, trusted)
+            merged = self.runner.files.merge(MixedFile(path, patched, trusted, listed))
             if merged == patched:
                 continue
             files[f"merged-{number}"] = merged.encode("latin-1")

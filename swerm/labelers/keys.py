@@ -5,7 +5,7 @@ from dataclasses import fields
 from swerm.recipe import Labelling, Sandboxes
 from swerm.records import Control, Task, fingerprint
 
-VERSION = 2
+VERSION = 3
 """Rises with any change to the grader that could alter a verdict."""
 
 CANNOT_MATTER: dict[type, set[str]] = {
@@ -16,8 +16,11 @@ CANNOT_MATTER: dict[type, set[str]] = {
 }
 
 
-def basis(task: Task, settings: Labelling, sandbox: Sandboxes) -> str:
-    """A hash of all that a verdict depends on and that can be known with no engine at hand."""
+def inputs_hash(task: Task, settings: Labelling, sandbox: Sandboxes) -> str:
+    """A hash of all that a verdict depends on and that can be known with no engine at hand.
+
+    A control stores it in the column `basis`.
+    """
     values = {
         Task: {field.name: getattr(task, field.name) for field in fields(task)},
         Labelling: settings.model_dump(),
@@ -32,9 +35,9 @@ def basis(task: Task, settings: Labelling, sandbox: Sandboxes) -> str:
     return fingerprint(VERSION, *counted)
 
 
-def conditions(basis: str, platform: str, image_digest: str) -> str:
+def conditions(inputs: str, platform: str, image_digest: str) -> str:
     """A hash of all that a verdict depends on, apart from the patch."""
-    return fingerprint(basis, platform, image_digest)
+    return fingerprint(inputs, platform, image_digest)
 
 
 def conditions_of(control: Control) -> str:

@@ -13,6 +13,7 @@ from swerm.errors import UserError
 from swerm.outputs.unrecorded import TASK_REPORTS
 from swerm.records import Task, Verdict
 from swerm.support.files import read_rows, write_json, write_jsonl
+from swerm.support.task_ids import canonical_id
 
 RUN_ID = "swerm"
 NAME_BYTES = 180
@@ -43,7 +44,7 @@ def read_predictions(path: Path) -> list[Prediction]:
             continue
         name, model = str(row.get("instance_id") or "").strip(), str(row.get("model_name_or_path") or unnamed)
         patch = row.get("model_patch", row.get("patch", False))
-        place = name.lower(), _file_name(model)  # Two predictions must never share one report.
+        place = canonical_id(name), _file_name(model)  # Two predictions must never share one report.
         attempts[place] += 1
         prediction = Prediction(name, model, "", attempts[place])
         if name and isinstance(patch, str | None):
@@ -112,7 +113,7 @@ def write_summaries(out: Path, graded: Iterable[tuple[Prediction, Verdict]], tas
     for prediction, verdict in graded:
         lines.append(
             {"instance_id": prediction.instance_id, "model_name_or_path": prediction.model, "verdict": verdict.state}
-            | {name: getattr(verdict, name) for name in ("reason", "flags", "notes", "image_digest")}
+            | {name: getattr(verdict, name) for name in ("reason", "flags", "suspect", "notes", "image_digest")}
         )
         ids = runs[summary_name(prediction)]
         empty = not prediction.patch.strip() and verdict.state != "error"

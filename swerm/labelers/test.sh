@@ -9,11 +9,8 @@ if [ -n "$SWERM_INSTALL" ]; then
     tar -xf "$SWERM_IO/trusted.tar"
 fi
 
-if [ -n "$SWERM_PROBE" ]; then
-    export SWERM_OUTCOMES="$SWERM_IO/outcomes" PYTHONPATH="$SWERM_IO/probe${PYTHONPATH:+:$PYTHONPATH}"
-    if [ -e "$SWERM_IO/probe/swerm_plugin.py" ]; then
-        export PYTEST_PLUGINS="swerm_plugin${PYTEST_PLUGINS:+,$PYTEST_PLUGINS}"
-    fi
+if [ -n "$SWERM_PROBE" ] && [ -e "$SWERM_IO/probe/before.sh" ]; then
+    . "$SWERM_IO/probe/before.sh"
 fi
 
 # Zero is also what Python 2 has by default. The probe takes the seed away from the processes that tests start.
@@ -24,6 +21,9 @@ fi
 say tests
 (. "$SWERM_IO/command.sh") </dev/null
 say exit $?
+if [ -n "$SWERM_PROBE" ] && [ -e "$SWERM_IO/probe/after.sh" ]; then
+    . "$SWERM_IO/probe/after.sh"
+fi
 cat "$SWERM_IO/outcomes" "$SWERM_IO/outcomes.running" 2>/dev/null | say_bytes outcomes
 if [ -e "$SWERM_IO/probe/unsteady" ]; then
     say unsteady

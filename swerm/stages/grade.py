@@ -1,12 +1,12 @@
 """`swerm grade`: verdicts for prediction files."""
 
+import logging
 from collections import Counter, defaultdict
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from swerm.display.console import say, warn
-from swerm.errors import Outage
+from swerm.errors import Failure, Outage
 from swerm.labelers.batch import grade_all
 from swerm.labelers.grader import Grader
 from swerm.labelers.reports import (
@@ -24,15 +24,30 @@ from swerm.sandboxes import open_engine
 from swerm.sources import TaskSet, load_tasks
 from swerm.store import Store
 from swerm.support.progress import Progress
+from swerm.support.task_ids import canonical_id
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Graded:
+    verdicts_file: Path
+    states: Counter[str]
+    suspect: int
+    """How many of the resolved patches are flagged as cheats."""
+    errors: Counter[tuple[str, str]]
+    """The predictions that have no verdict, by task id and reason."""
+    work: Counter[str]
+    """The grader's counts of what it ran and what it was spared."""
 
 
 def _work(given: list[Prediction], known: TaskSet, location: str) -> tuple[dict[Task, list[int]], dict[int, Verdict]]:
     """The positions of the predictions that can be tested, by task, and the verdicts of the others."""
-    by_lower_case = {name.lower(): task for name, task in known.tasks.items()}
+    by_canonical_id = {canonical_id(name): task for name, task in known.tasks.items()}
     work: dict[Task, list[int]] = defaultdict(list)
     errors: dict[int, Verdict] = {}
     for at, prediction in enumerate(given):
-        task = known.tasks.get(prediction.instance_id) or by_lower_case.get(prediction.instance_id.lower())
+        task = known.tasks.get(prediction.instance_id) or by_canonical_id.get(canonical_id(prediction.instance_id))
         if prediction.fault:
             errors[at] = Verdict("error", f"prediction: {prediction.fault}")
         elif task is None:
@@ -50,21 +65,21 @@ def _unusable(grader: Grader, task: Task, verdicts: list[Verdict]) -> Verdict | 
     with suppress(Outage):
         control = grader.known_control(task)
         if control and control.unusable:
-            return Verdict("error", f"unusable task: {control.unusable}", instance_id=task.instance_id)
+            return Verdict.error(Failure("unusable task", control.unusable), task.instance_id)
     return None
 
 
 def grade_predictions(
     tasks: str, predictions: str, out: Path, store: str | None, sandbox: Sandboxes, settings: Labelling
-) -> Counter[str]:
-    """Writes the verdicts and reports in place of any earlier ones, and returns how many verdicts have each state."""
+) -> Graded:
+    """Writes the verdicts and reports in place of any earlier ones."""
     given = None if predictions == "gold" else read_predictions(Path(predictions))
     known = load_tasks(tasks)
     if given is None:
         given = [Prediction(name, "gold", task.gold_patch) for name, task in known.tasks.items()]
         given += [Prediction(name, "gold", "") for name in known.refused]
     for name, reason in known.refused.items():
-        warn(f"Refused task {name}: {reason}")
+        logger.warning("Refused task %s: %s", name, reason)
     work, verdicts = _work(given, known, tasks)
     # Earlier reports are replaced unasked, because the store keeps every verdict that they came from.
     with Output(out, kinds.GRADES, inputs=[tasks, predictions], other="replace") as output:
@@ -89,15 +104,11 @@ def grade_predictions(
         graded = ((prediction, verdicts[at]) for at, prediction in enumerate(given))
         write_summaries(output.staging, graded, known.tasks)
         output.commit()
-    errors = Counter((given[at].instance_id, v.reason) for at, v in verdicts.items() if v.state == "error")
-    for (name, reason), _ in errors.most_common(20):
-        warn(f"No verdict for {name or 'a row'}: {reason}")
-    states: Counter[str] = Counter(verdict.state for verdict in verdicts.values())
-    counts = grader.counts
-    say(
-        f"{states['resolved']} resolved, {states['unresolved']} unresolved, {states['error']} errors; "
-        f"{sum(bool(verdict.flags) for verdict in verdicts.values())} flagged. See {out / 'verdicts.jsonl'}.\n"
-        f"Ran the controls of {counts['controls']} tasks and tested {counts['tested']} patches; "
-        f"{counts['repeated']} repeated another patch, and {counts['stored']} were already stored."
+    errors = {at: verdict for at, verdict in verdicts.items() if verdict.state == "error"}
+    return Graded(
+        verdicts_file=out / "verdicts.jsonl",
+        states=Counter(verdict.state for verdict in verdicts.values()),
+        suspect=sum(bool(verdict.suspect) for verdict in verdicts.values()),
+        errors=Counter((given[at].instance_id, verdict.reason) for at, verdict in errors.items()),
+        work=grader.counts,
     )
-    return states

@@ -23,6 +23,7 @@ from swerm.store import Store, index
 from swerm.support.masking import MASK
 from swerm.support.progress import Progress
 from swerm.support.spill import Spill
+from swerm.support.task_ids import canonical_id
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +40,7 @@ class _Attempt:
 
 def _attempts(store: Store, tasks: Iterable[Task]) -> dict[str, _Attempt]:
     """The trajectories of these tasks, by digest."""
-    by_name = {task.instance_id.lower(): task for task in tasks}
+    by_name = {canonical_id(task.instance_id): task for task in tasks}
     stored = index.labelled(store, "instance_id").with_columns(pl.col("instance_id").str.to_lowercase())
     stored = stored.filter(pl.col("instance_id").is_in(list(by_name)))
     conditions = pl.when(pl.col("grader") > 0).then(pl.col("basis").fill_null(""))
@@ -136,4 +137,4 @@ def label(recipe: Recipe, selection: Selection, execute: Executor = label_here) 
     retire_idle_rollouts(store)
     names = set(index.trajectories(store, "instance_id")["instance_id"].str.to_lowercase())
     with store.kept_compact():
-        return execute(recipe, [pair for pair in selection if pair[1].instance_id.lower() in names])
+        return execute(recipe, [pair for pair in selection if canonical_id(pair[1].instance_id) in names])

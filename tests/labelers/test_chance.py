@@ -241,7 +241,7 @@ def test_grade_takes_back_the_verdicts_of_a_task_that_turns_out_to_be_unusable(t
     (tmp_path / "tasks.json").write_text(json.dumps([row]))
     (tmp_path / "patches.json").write_text(json.dumps(rows))
     files = str(tmp_path / "tasks.json"), str(tmp_path / "patches.json")
-    states = grade_predictions(*files, tmp_path / "out", None, Sandboxes(kind="local"), Labelling(workers=1))
+    states = grade_predictions(*files, tmp_path / "out", None, Sandboxes(kind="local"), Labelling(workers=1)).states
     assert states == {"error": 5}
     assert not list((tmp_path / "out").rglob("report.json"))
 

@@ -37,14 +37,14 @@ CANNOT_MATTER = {"Task.statement", "Labelling.workers", "Sandboxes.mirror", "San
 
 @given(st.data())
 def test_every_setting_changes_the_key_unless_it_cannot_matter(data):
-    before = keys.basis(*INPUTS.values())
+    before = keys.inputs_hash(*INPUTS.values())
     for kind, hints in HINTS.items():
         for name, hint in hints.items():
             old = getattr(INPUTS[kind], name)
             values = st.sampled_from(get_args(hint)) if get_origin(hint) is Literal else st.from_type(hint)
             update = {name: data.draw(values.filter(lambda value, old=old: value != old))}
             changed = replace(INPUTS[kind], **update) if kind is Task else INPUTS[kind].model_copy(update=update)
-            is_same = keys.basis(*(INPUTS | {kind: changed}).values()) == before
+            is_same = keys.inputs_hash(*(INPUTS | {kind: changed}).values()) == before
             assert is_same == (f"{kind.__name__}.{name}" in CANNOT_MATTER), name
 
 

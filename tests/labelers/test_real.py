@@ -3,7 +3,10 @@
 import pytest
 
 from benchmarks.common import write_jsonl
-from swerm.labelers.parsers import PARSERS
+from swerm.labelers.outcomes import judge
+from swerm.labelers.runners import RUNNERS
+from swerm.labelers.trial import Trial
+from swerm.records import Control
 from swerm.sources import load_tasks, to_task
 from tests import testbed
 from tests.factories import diff
@@ -50,10 +53,11 @@ def test_real_logs_give_their_verdicts(data, unpacked):
     wrong = []
     for entry in entries:
         task = tasks[entry["instance_id"]]
-        outcomes = PARSERS[task.parser].from_log((logs / entry["path"] / "test_output.txt").read_text())
-        holds = all(
-            outcomes.get(name, [""])[-1] in ("PASSED", "XFAIL") for name in task.fail_to_pass + task.pass_to_pass
-        )
-        if holds != entry["regraded_resolved"]:
-            wrong.append(entry["path"])
+        trial = Trial(logged=RUNNERS[task.parser].from_log((logs / entry["path"] / "test_output.txt").read_text()))
+        # There is no log of the gold patch, so the control has what the row says of it: each listed test passes.
+        listed = task.fail_to_pass + task.pass_to_pass
+        control = Control("", "", task.instance_id, "", expected={name: ["PASSED"] for name in listed}, from_log=listed)
+        verdict = judge(trial, control)
+        if (verdict.state == "resolved") != entry["regraded_resolved"]:
+            wrong.append((entry["path"], verdict.reason))
     assert (len(entries), wrong) == (301, [])

@@ -29,10 +29,10 @@ class World:
         return len(self.networks)
 
     @contextmanager
-    def start(self, digest, workdir, network):
+    def start(self, digest, workdir, network, **options):
         self.networks.append(network)
         values = {"online": network, "run": self.runs} | self.draw()
-        with self.engine.start(digest, workdir, False) as box:
+        with self.engine.start(digest, workdir, False, **options) as box:
             box.put({"world": "".join(f"{name}={int(value)}\n" for name, value in values.items()).encode()})
             yield box
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from swerm.collectors.tasks import Selection
 from swerm.errors import Failure
-from swerm.labelers.keys import basis
+from swerm.labelers.keys import inputs_hash
 from swerm.labelers.labels import Outcome
 from swerm.mixers.splits import is_held_out
 from swerm.recipe import Collect, Policy, Recipe, Source
@@ -112,7 +112,7 @@ def plan(recipe: Recipe, selection: Selection, store: Store) -> list[TaskPlan]:
             limit = None
         tries, solved = history.get(task.instance_id, (0, False))
         failed_basis = failed_controls.get(task.instance_id)
-        unusable = failed_basis is not None and failed_basis == basis(task, recipe.label, recipe.sandbox)
+        unusable = failed_basis is not None and failed_basis == inputs_hash(task, recipe.label, recipe.sandbox)
         task_plan = TaskPlan(source, task, slots, tries, solved, limit, unusable)
         if slots and task_plan.allowance(0):
             plans.append(task_plan)
