@@ -1,23 +1,22 @@
-"""Where agents and tests run: Docker, or a local folder for trusted code."""
+"""Where agents and tests run. Each kind of engine is one module, and one line of ENGINES."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pkgutil import resolve_name
 
 from swerm.recipe import Sandboxes
 from swerm.sandboxes.base import Engine
 
+# By `sandbox.kind`. An engine is imported only when it is used, since its client library can be slow to load.
+ENGINES = {
+    "docker": "swerm.sandboxes.docker:DockerEngine",
+    "local": "swerm.sandboxes.local:LocalEngine",
+}
+
 
 @contextmanager
 def open_engine(settings: Sandboxes, workers: int) -> Iterator[Engine]:
-    """An engine that leaves no sandbox behind, however the block ends."""
-    engine: Engine
-    if settings.kind == "local":
-        from swerm.sandboxes.local import LocalEngine
-
-        engine = LocalEngine(settings)
-    else:
-        from swerm.sandboxes.docker import DockerEngine
-
-        engine = DockerEngine(settings, workers)
+    """An engine that leaves no sandbox behind, however the block ends. About `workers` threads will use it."""
+    engine: Engine = resolve_name(ENGINES[settings.kind])(settings, workers)
     with closing(engine):
         yield engine

@@ -14,7 +14,8 @@ from benchmarks.common import write_jsonl
 from swerm.errors import Outage
 from swerm.recipe import Sandboxes
 from swerm.records import Verdict
-from swerm.sandboxes import images, open_engine
+from swerm.sandboxes import open_engine
+from swerm.sandboxes.docker import images
 from swerm.store import Store
 from tests import servers, testbed
 from tests.factories import diff
@@ -69,30 +70,30 @@ def registry(client, tmp_path_factory):
         yield limiter
 
 
-def test_24_pulls_back_off_and_the_budget_spares_what_is_used_or_not_ours(client, registry, monkeypatch):
+def test_pulls_back_off_and_the_budget_spares_what_is_used_or_not_ours(client, registry, monkeypatch):
     monkeypatch.setattr(images, "FIRST_WAIT", 0.05)
     mirror = registry.url.removeprefix("http://")
     client.images.pull(f"{mirror}/tasks/d")
     registry.refusals, registry.blobs = 4, 0
     with open_engine(Sandboxes(mirror=mirror, disk_gb=1e-6), 2) as engine:
-        engine.pull_ahead("tasks/a")
-        with engine.lease("tasks/a") as digest:
+        engine.images.pull_ahead("tasks/a")
+        with engine.images.lease("tasks/a") as digest:
             assert (registry.refusals, registry.blobs) == (0, 2)  # One layer and one config: a single pull.
             assert digest == client.images.get(f"{mirror}/tasks/a").id
             for name in ("tasks/b", "tasks/c"):
-                with engine.lease(name):
+                with engine.images.lease(name):
                     pass
-            assert [bool(engine.on_disk(f"tasks/{name}")) for name in "abcd"] == [True, False, True, True]
+            assert [bool(engine.images.on_disk(f"tasks/{name}")) for name in "abcd"] == [True, False, True, True]
     assert [image.tags for image in client.images.list(f"{mirror}/tasks/*")] == [[f"{mirror}/tasks/d:latest"]]
     client.images.remove(f"{mirror}/tasks/d")
 
 
-def test_25_a_missing_image_is_an_outage_that_names_it(registry):
+def test_a_missing_image_is_an_outage_that_names_it(registry):
     name = f"{registry.url.removeprefix('http://')}/tasks/absent"
     with (
         open_engine(Sandboxes(), 1) as engine,
         pytest.raises(Outage, match=f"could not pull {name}"),
-        engine.lease(name),
+        engine.images.lease(name),
     ):
         pass
 
