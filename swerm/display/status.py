@@ -46,6 +46,8 @@ def show_status(figures: Status) -> None:
         "{unlabelled:,} unlabelled; {labelled_here:,} labelled here.\nCost ${cost:,.2f}; {secrets_masked:,} secrets "
         "masked; {read_git_history:,} looked for other commits in git.".format(**figures)
     )
+    if figures["flagged_passes"]:
+        say(f"{figures['flagged_passes']:,} of the resolved are flagged as cheats, and left out of data sets.")
     _show_lengths(figures["lengths"])
     for name, header in _HEADERS.items():
         entries = figures.get(name, [])

@@ -70,6 +70,7 @@ def status(store: Store) -> Status:
         **rows.select(**_COUNTS).row(0, named=True),
         "tasks": rows["instance_id"].n_unique(),
         "labelled_here": (rows["grader"] > 0).sum(),
+        "flagged_passes": (rows["suspect"] != "").sum(),
         "secrets_masked": rows["masked"].sum(),
         "read_git_history": rows["read_history"].sum(),
         "by_policy": rows.group_by("policy").agg(**_COUNTS).sort("policy").to_dicts(),

@@ -35,7 +35,7 @@ def trajectories(store: Store, *columns: str) -> pl.DataFrame:
 
 def newest_labels(store: Store) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Each trajectory's newest label of ours, and its newest published one. `resolved` is null where withdrawn."""
-    frame = store.columns(Label, "trajectory_id", "resolved", "grader", "verdict_key", "basis", "revision")
+    frame = store.columns(Label, "trajectory_id", "resolved", "grader", "verdict_key", "basis", "revision", "suspect")
     rank = [-pl.col("grader"), -pl.col("revision"), pl.col("resolved"), pl.col("verdict_key")]
     ours = _first_of_each(frame.filter(pl.col("grader") > 0), "trajectory_id", rank)
     published = _first_of_each(frame.filter(grader=0), "trajectory_id", rank)
@@ -48,7 +48,7 @@ def _with_labels(rows: pl.DataFrame, ours: pl.DataFrame, published: pl.DataFrame
     `grader` is that of the label that stands. `basis` and `label_revision` describe our newest label even where it
     is a withdrawal, so that the grader knows what it has tried and which revision comes next.
     """
-    ours = ours.rename({"trajectory_id": "id", "revision": "label_revision"})
+    ours = ours.rename({"trajectory_id": "id", "revision": "label_revision", "suspect": "label_suspect"})
     published = published.select(id="trajectory_id", published="resolved", published_revision="revision")
     rows = rows.join(ours, "id", "left").join(published, "id", "left")
     has_ours, has_published = pl.col("resolved").is_not_null(), pl.col("published").is_not_null()
@@ -68,11 +68,17 @@ def labels(store: Store) -> pl.DataFrame:
 
 
 def labelled(store: Store, *columns: str) -> pl.DataFrame:
-    """Every trajectory, with `resolved` null where it has no label. This is the one place that decides a label."""
-    rows = _with_labels(trajectories(store, "cut_short", *columns), *newest_labels(store))
+    """Every trajectory, with `resolved` null where it has no label. This is the one place that decides a label.
+
+    `suspect` has the signs of cheating in a pass, and is empty for any other row. It is null for a pass that was
+    stored before swerm looked for them.
+    """
+    rows = _with_labels(trajectories(store, "cut_short", "suspect", *columns), *newest_labels(store))
     had_chance = pl.col("cut_short").fill_null("") == ""
     verdicts = (pl.col("resolved"), pl.col("published"))
-    return rows.with_columns(pl.when(may_stand(verdict, had_chance)).then(verdict) for verdict in verdicts)
+    rows = rows.with_columns(pl.when(may_stand(verdict, had_chance)).then(verdict) for verdict in verdicts)
+    suspect = pl.when("resolved").then(pl.coalesce("label_suspect", "suspect")).otherwise(pl.lit(""))
+    return rows.with_columns(suspect=suspect).drop("label_suspect")
 
 
 def flags(rows: pl.DataFrame, store: Store) -> pl.DataFrame:
@@ -82,7 +88,8 @@ def flags(rows: pl.DataFrame, store: Store) -> pl.DataFrame:
     of_verdicts = rows.select("id", "verdict_key").join(verdicts, "verdict_key").select("id", "flag").explode("flag")
     marks = {"cut_short": pl.col("cut_short") != "", "read_history": pl.col("read_history")}
     of_attempts = (rows.filter(is_marked).select("id", flag=pl.lit(name)) for name, is_marked in marks.items())
-    return pl.concat([of_verdicts, *of_attempts])
+    of_passes = rows.filter(pl.col("suspect") != "").select("id", flag=pl.col("suspect").str.split(",")).explode("flag")
+    return pl.concat([of_verdicts, of_passes, *of_attempts]).unique()
 
 
 def failed_controls(store: Store) -> pl.DataFrame:

@@ -6,8 +6,8 @@ from swerm.records import Length, Trajectory
 from swerm.store import Store
 from swerm.store.tables import TEXT_COLUMNS, with_text_bytes
 
-BYTES_A_TOKEN = 3.8
-"""Of stored text, for Qwen's tokenizer, in the median of real runs."""
+BYTES_A_TOKEN = 3.9
+"""Of stored text, with Qwen's tokenizer. Nine in ten real trajectories have between 3.2 and 4.4."""
 QUICK_READ_BYTES = 32 << 20
 """Trajectories that take up this much are read in about a second."""
 

@@ -81,7 +81,7 @@ def test_of_runs_that_start_at_once_exactly_one_holds(shared, quick):
 def test_a_holder_that_died_on_this_host_is_not_waited_for(shared, holder, monkeypatch):
     holder.kill()
     servers.wait_for(lambda: lease._state_and_start(str(holder.pid))[0] == "Z")
-    monkeypatch.setattr(lease, "warn", pytest.fail)
+    monkeypatch.setattr(lease.logger, "warning", pytest.fail)
     with Lease(shared, WORK) as held:
         held.check()
 
