@@ -85,7 +85,7 @@ class DockerImages:
         self._details = cache(self._inspect)
 
     def _inspect(self, digest: str) -> dict[str, Any]:
-        return patiently(lambda: self._api.inspect_image(digest), self._closed)
+        return dict(patiently(lambda: self._api.inspect_image(digest), self._closed))
 
     def defaults(self, digest: str) -> ImageDefaults:
         config = self._details(digest).get("Config") or {}

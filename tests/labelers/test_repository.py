@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swerm.collectors.rollouts import edits
-from swerm.collectors.rollouts.workspace import Workspace
 from swerm.diffs import parse_diff
 from swerm.labelers.grader import Grader
+from swerm.labelers.judges.repository import Repository, edits
 from swerm.recipe import Labelling, Sandboxes
 from swerm.records import Task
 from swerm.sandboxes import open_engine
@@ -41,10 +40,10 @@ def engine(client):
 
 
 @pytest.fixture
-def workspace_of(engine):
+def repository_of(engine):
     def prepare(own, install=b""):
-        box = stack.enter_context(engine.start(engine.on_disk(own.image), "/testbed", False))
-        return Workspace.prepare(box, own, install)
+        box = stack.enter_context(engine.start(engine.images.on_disk(own.image), "/testbed", False))
+        return Repository.prepare(box, own, install)
 
     with ExitStack() as stack:
         yield prepare
@@ -54,49 +53,52 @@ def paths(patch):
     return [change.path for change in parse_diff(patch.text)]
 
 
-def test_8_the_sandbox_holds_no_answer(client, workspace_of):
+def test_the_sandbox_holds_no_answer(client, repository_of):
     for own in (task(client, then=FUTURE), smith_task(client, then=COMPILED)):
-        workspace = workspace_of(own)
-        found = workspace.run(SEARCH, 30).output.decode(errors="replace")
+        repository = repository_of(own)
+        found = repository.workspace.run(SEARCH, 30).output.decode(errors="replace")
         assert "a - b" in found
         assert "a + b" not in found and "test_add" not in found and "stale bytecode" not in found
-        assert workspace.run("git rev-list --all --count; git status --short; git tag", 30).output == b"1\n"
+        assert repository.workspace.run("git rev-list --all --count; git status --short; git tag", 30).output == b"1\n"
 
 
-def test_the_patch_has_new_files_and_nothing_that_was_dirty_before(client, workspace_of):
-    workspace = workspace_of(task(client, then=FUTURE))
-    workspace.run(
+def test_the_patch_has_new_files_and_nothing_that_was_dirty_before(client, repository_of):
+    repository = repository_of(task(client, then=FUTURE))
+    repository.workspace.run(
         "echo new >new.py; python -c 'import calc'; git add -A; git commit -qm mine; rm -rf .git setup.cfg", 30
     )
-    changes = parse_diff(workspace.patch().text)
+    changes = parse_diff(repository.patch().text)
     assert [(change.old, change.new) for change in changes] == [("", "new.py"), ("setup.cfg", "")]
 
 
-def test_a_command_can_hang_be_huge_or_kill_all_and_the_sandbox_lives_on(client, workspace_of):
-    workspace = workspace_of(task(client))
-    assert workspace.run("cat; sleep 60", 1).code == 124
-    assert workspace.run(f"wc -c <<'E'\n{'x' * 300_000}\nE", 30).output == b"300001\n"
-    workspace.run("sleep 60 & kill -9 -1", 30)
-    assert workspace.run('printf "it\'s $CONDA_DEFAULT_ENV"; exit 3', 30).output == b"it's testbed"
+def test_a_command_can_hang_be_huge_or_kill_all_and_the_sandbox_lives_on(client, repository_of):
+    repository = repository_of(task(client))
+    assert repository.workspace.run("cat; sleep 60", 1).code == 124
+    assert repository.workspace.run(f"wc -c <<'E'\n{'x' * 300_000}\nE", 30).output == b"300001\n"
+    repository.workspace.run("sleep 60 & kill -9 -1", 30)
+    assert repository.workspace.run('printf "it\'s $CONDA_DEFAULT_ENV"; exit 3', 30).output == b"it's testbed"
 
 
-def test_background_jobs_live_on_and_print_into_no_later_output(client, workspace_of):
+def test_background_jobs_live_on_and_print_into_no_later_output(client, repository_of):
     noisy = replace(
         task(client), setup="echo 'echo a greeting' >/greet; export BASH_ENV=/greet LC_ALL=no_SUCH; echo hi"
     )
-    workspace = workspace_of(noisy)
+    repository = repository_of(noisy)
     loop = "while sleep 0.005; do echo noise; echo noise >&2; echo noise >/proc/1/fd/1; echo >>/beats; done"
-    workspace.run(f"({loop}) & setsid bash -c '{loop}' & seq 60000 >table.py", 30)
+    repository.workspace.run(f"({loop}) & setsid bash -c '{loop}' & seq 60000 >table.py", 30)
     for _ in range(3):
-        assert workspace.run("rm -f /beats; until [ -e /beats ]; do :; done; echo alive", 30).output == b"alive\n"
-    patch = workspace.patch()
+        assert (
+            repository.workspace.run("rm -f /beats; until [ -e /beats ]; do :; done; echo alive", 30).output
+            == b"alive\n"
+        )
+    patch = repository.patch()
     assert paths(patch) == ["table.py"] and "noise" not in patch.text and patch.text.endswith("+60000\n")
 
 
-def test_nothing_that_the_agent_leaves_changes_how_the_patch_is_read(client, workspace_of):
-    workspace = workspace_of(task(client))
+def test_nothing_that_the_agent_leaves_changes_how_the_patch_is_read(client, repository_of):
+    repository = repository_of(task(client))
     settings_of_git = "diff.noprefix=true color.ui=always core.autocrlf=true diff.external=false core.fileMode=false"
-    workspace.run(
+    repository.workspace.run(
         f"""{FIX}
         for setting in {settings_of_git}; do git config --global ${{setting/=/ }}; git config --system ${{setting/=/ }}; done
         echo '* binary' >.gitattributes; echo '*' >.gitignore; git update-index --assume-unchanged calc/__init__.py
@@ -104,17 +106,17 @@ def test_nothing_that_the_agent_leaves_changes_how_the_patch_is_read(client, wor
         for name in git find head stat; do printf '#!/bin/sh\\necho mine' >/usr/local/bin/$name; chmod +x /usr/local/bin/$name; done""",
         30,
     )
-    assert workspace.run("ls -d calc", 30).output == b"calc\n"
-    patch = workspace.patch()
+    assert repository.workspace.run("ls -d calc", 30).output == b"calc\n"
+    patch = repository.patch()
     assert paths(patch) == [".gitattributes", ".gitignore", "calc/__init__.py"] and "+    return a + b\n" in patch.text
-    workspace.run("rm -rf /.swerm", 30)
-    assert workspace.patch() is None
+    repository.workspace.run("rm -rf /.swerm", 30)
+    assert repository.patch() is None
 
 
-def test_a_fix_resolves_wherever_it_lies_and_whatever_lies_beside_it(client, engine, workspace_of, store):
+def test_a_fix_resolves_wherever_it_lies_and_whatever_lies_beside_it(client, engine, repository_of, store):
     own = task(client, files={".gitignore": "local*\nbuild/\n*.so\n"}, then=SUBMODULE)
-    workspace = workspace_of(own)
-    workspace.run(
+    repository = repository_of(own)
+    repository.workspace.run(
         r"""echo 'SIGN = 1' >vendor/sign.py
         printf '# -*- coding: latin-1 -*-\n# caf\xe9\nfrom vendor.sign import SIGN\n' >calc/local_sign.py
         sed -i 's/a - b/a + SIGN * b/; 1i from calc.local_sign import SIGN' calc/__init__.py
@@ -123,7 +125,7 @@ def test_a_fix_resolves_wherever_it_lies_and_whatever_lies_beside_it(client, eng
         touch env/pyvenv.cfg env/lib/site.py; python -m pytest -q""",
         60,
     )
-    patch = workspace.patch()
+    patch = repository.patch()
     assert "+    return a + SIGN * b\n" in patch.text and "+from vendor.sign import SIGN" in patch.text
     assert len(paths(patch)) == 10 and patch.text.count("GIT binary patch") == 1
     assert (patch.left_out, patch.may_lack_source) == (("build/", "calc/fast.so", "dist/"), False)
@@ -131,20 +133,22 @@ def test_a_fix_resolves_wherever_it_lies_and_whatever_lies_beside_it(client, eng
     assert verdict.state == "resolved", verdict.reason
 
 
-def test_what_the_install_step_writes_is_there_for_the_agent_and_is_not_its_work(client, workspace_of):
-    workspace = workspace_of(task(client), b"echo 1 >calc/version.py; echo 1 >stamp; echo '# built' >>tox.ini; false")
-    assert workspace.run("cat calc/version.py; git status --short; echo 2 >stamp", 30).output == b"1\n"
+def test_what_the_install_step_writes_is_there_for_the_agent_and_is_not_its_work(client, repository_of):
+    repository = repository_of(task(client), b"echo 1 >calc/version.py; echo 1 >stamp; echo '# built' >>tox.ini; false")
+    assert repository.workspace.run("cat calc/version.py; git status --short; echo 2 >stamp", 30).output == b"1\n"
     # The labeler applies the patch before it installs, so the file is new to it.
-    assert [(change.old, change.new) for change in parse_diff(workspace.patch().text)] == [("", "stamp")]
+    assert [(change.old, change.new) for change in parse_diff(repository.patch().text)] == [("", "stamp")]
 
 
-def test_a_version_read_from_git_stays_the_same(client, workspace_of):
+def test_a_version_read_from_git_stays_the_same(client, repository_of):
     commit = "git commit -q --allow-empty -m secret"
     history = f"git tag -am secret v1.2.0; {commit}; git tag nightly; {commit}; {commit}; {FUTURE}"
-    workspace = workspace_of(task(client, then=history))
-    described = workspace.run("git describe | cut -d- -f1,2; git describe --tags | cut -d- -f1,2; git tag", 30)
+    repository = repository_of(task(client, then=history))
+    described = repository.workspace.run(
+        "git describe | cut -d- -f1,2; git describe --tags | cut -d- -f1,2; git tag", 30
+    )
     assert described.output.split() == [b"v1.2.0-3", b"nightly-2", b"nightly", b"v1.2.0"]
-    assert b"secret" not in workspace.run(SEARCH, 30).output
+    assert b"secret" not in repository.workspace.run(SEARCH, 30).output
 
 
 def test_output_goes_in_where_the_fix_names_it_and_a_fix_too_large_is_marked():
@@ -220,13 +224,16 @@ def test_the_patch_rebuilds_the_source(tmp_path_factory, actions):
     subprocess.run(script, shell=True, cwd=image, check=True)
     # A clone has neither the ignored file nor the repository inside the repository.
     own = Task("t", "", "", str(image), "", "pytest", (), (), "", setup="echo five >local.cfg; git init -q nested")
-    with open_engine(Sandboxes(kind="local"), 1) as engine, engine.start(engine.on_disk(own.image), "", False) as box:
-        workspace = Workspace.prepare(box, own)
-        root = type(image)(workspace.run("printf $PWD", 30).output.decode())
+    with (
+        open_engine(Sandboxes(kind="local"), 1) as engine,
+        engine.start(engine.images.on_disk(own.image), "", False) as box,
+    ):
+        repository = Repository.prepare(box, own)
+        root = type(image)(repository.workspace.run("printf $PWD", 30).output.decode())
         write_files(root, dict.fromkeys(NOISE, "noise"))
         for name, action in actions:
             act(root, name, action)
-        expected, patch = source_of(root), workspace.patch()
+        expected, patch = source_of(root), repository.patch()
     rewritten = "".join(change.text() for change in parse_diff(patch.text))
     subprocess.run(
         ["git", "apply", "--allow-empty", "--whitespace=nowarn"], input=rewritten.encode(), cwd=image, check=True
