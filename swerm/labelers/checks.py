@@ -22,7 +22,7 @@ def passes(engine: Engine, task: Task, command: str, patch: str, seconds: float)
         changes = parse_diff(patch, task.workdir)
     except BadDiff:
         return False
-    with engine.lease(task.image) as digest:
+    with engine.images.lease(task.image) as digest:
         harness = Harness(task, engine, digest, nullcontext())
         trial = harness.run(harness.screen(changes).changes, Mode(install=True, probe=False), seconds)
     if trial.broken:

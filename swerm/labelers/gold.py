@@ -159,5 +159,5 @@ def _raise_if_the_host_is_at_fault(harness: Harness, tried: list[GoldRuns]) -> N
     if last.mode.network and shows_network_trouble(last.trials[-1].test_log):
         raise Outage("network", f"{last.fault}, and its log shows that a host could not be reached")
     for runs in tried:
-        if runs.trials[-1].cut_off and harness.engine.emulates(harness.digest):
+        if runs.trials[-1].cut_off and harness.engine.images.emulates(harness.digest):
             raise Outage("image", f"{runs.fault}. It is built for another kind of processor, which this host emulates")

@@ -76,7 +76,7 @@ class Grader:
         Where the image is not on disk, the last digest that its name had stands in, so finished work needs no pull.
         """
         basis = self.inputs_hash(task)
-        place = basis, self.engine.on_disk(task.image) or self._last_digest.get(basis, "")
+        place = basis, self.engine.images.on_disk(task.image) or self._last_digest.get(basis, "")
         return self._new_controls.get(place) or self._stored_control(self._stored_keys.get(place, ""))
 
     def control(self, task: Task) -> Control:
@@ -96,7 +96,7 @@ class Grader:
             return self.save_control(control) if control.revision < self._revisions[task.instance_id] else control
 
     def _run_controls(self, task: Task, session: _Session) -> Control:
-        with self.engine.lease(task.image) as digest:
+        with self.engine.images.lease(task.image) as digest:
             blank = Control("", self.inputs_hash(task), task.instance_id, digest, platform=self.engine.platform)
             try:
                 harness = Harness(task, self.engine, digest, self.test_slots)
@@ -148,7 +148,7 @@ class Grader:
         if stored:
             self.counts["stored"] += 1
             return stored
-        with self.engine.lease(task.image) as digest:
+        with self.engine.images.lease(task.image) as digest:
             if digest != control.image_digest:  # The tag has moved since the controls ran.
                 return self._grade(task, patch, session, settle)
             verdict = self._tester(task, control, session).test(patch, settle)

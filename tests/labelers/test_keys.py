@@ -135,7 +135,7 @@ def described_as(monkeypatch, call, **fields):
 @pytest.mark.parametrize(("root", "flag"), [("/var/lib/docker", "1"), ("/var/snap/docker/common/var-lib-docker", "0")])
 def test_only_dockers_snap_goes_without_no_new_privileges(client, monkeypatch, root, flag):
     described_as(monkeypatch, "info", DockerRootDir=root)
-    with open_engine(Sandboxes(), 1) as engine, engine.start(engine.on_disk(testbed.BASE), "/", False) as box:
+    with open_engine(Sandboxes(), 1) as engine, engine.start(engine.images.on_disk(testbed.BASE), "/", False) as box:
         assert box.run("grep NoNewPrivs /proc/self/status", 60).output.decode().split() == ["NoNewPrivs:", flag]
 
 

@@ -11,7 +11,7 @@ from swerm.labelers.batch import grade_all
 from swerm.labelers.grader import Grader
 from swerm.recipe import Labelling, Sandboxes
 from swerm.sandboxes import open_engine
-from swerm.sandboxes.docker import OWNER, _machine
+from swerm.sandboxes.docker.owners import OWNER, machine
 from tests import servers, testbed
 from tests.projects import FIX, FIXED, patch, row, task
 
@@ -20,7 +20,7 @@ HANGS = patch({SOURCE: "import time\ntime.sleep(600)\n"})
 
 
 def containers_of(client, pid):
-    return client.api.containers(all=True, filters={"label": f"{OWNER}={_machine()}:{pid}"})
+    return client.api.containers(all=True, filters={"label": f"{OWNER}={machine()}:{pid}"})
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_21_a_patch_that_runs_wild_is_unresolved(client, engine, store, code, re
 
 def test_a_container_has_limits_loopback_and_nothing_of_the_host(client, engine, monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "secret")
-    with engine.start(engine.on_disk(testbed.BASE), "/", False) as box:
+    with engine.start(engine.images.on_disk(testbed.BASE), "/", False) as box:
         seen = box.run("env; ls /sys/class/net; getent hosts localhost", 10).output.decode()
         host = client.api.inspect_container(box.run("echo -n $HOSTNAME", 10).output.decode())["HostConfig"]
     assert "secret" not in seen and "eth0" not in seen and "localhost" in seen
@@ -82,7 +82,7 @@ def test_21_and_23_no_container_outlives_its_run(client, tmp_path, number):
 def test_23_only_the_containers_of_dead_runs_are_removed(client):
     dead = servers.start("true")
     dead.wait()
-    owners = [f"{_machine()}:{dead.pid}", f"{_machine()}:1", f"elsewhere/1:{dead.pid}"]
+    owners = [f"{machine()}:{dead.pid}", f"{machine()}:1", f"elsewhere/1:{dead.pid}"]
     made = [
         client.containers.create(testbed.BASE, "true", labels=labels) for labels in [*({OWNER: o} for o in owners), {}]
     ]

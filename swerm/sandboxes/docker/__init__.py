@@ -19,7 +19,6 @@ from swerm.sandboxes.docker.container import SCRATCH, Container, remove_containe
 from swerm.sandboxes.docker.failures import FAILURES, as_outage, patiently
 from swerm.sandboxes.docker.images import DockerImages
 from swerm.sandboxes.docker.owners import OWNER, is_dead, this_process
-from swerm.sandboxes.docker.owners import machine as _machine  # noqa: F401
 
 SNAPSHOTS = "swerm-snapshot"
 
