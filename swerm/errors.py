@@ -6,6 +6,7 @@ from typing import Literal
 
 EXTRAS = {
     "agent": ("minisweagent", "rattler"),
+    "parsers": ("swebench",),
     "ray": ("prefect_ray",),
     "train": ("torch", "transformers", "accelerate", "peft"),
 }

@@ -69,6 +69,8 @@ class Task:
     base_commit: str = ""
     build: str = ""
     """Runs after the patch and before the tests, every time, in the shell of the test command."""
+    parser_source: str = ""
+    """Python source of a log parser that came with the row. It runs only in the sandbox."""
     judge: str = "listed tests"
     """The kind of rule that gives its verdicts: a name in `labelers.judges.JUDGES`."""
     rule: str = ""
