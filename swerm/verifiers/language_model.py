@@ -4,40 +4,58 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from swerm.errors import Outage, UserError, require_extra
 from swerm.evaluation.held_out import scores_of
 from swerm.model import META_FILE, ModelInfo, native_window, read_info
 from swerm.model.files import weights_fingerprint
+from swerm.prompt import ANSWERS, Chat
 from swerm.prompt.tokens import Tokenizer
 from swerm.records import Trajectory, fingerprint
 from swerm.support.hub import local_folder
 from swerm.support.task_ids import canonical_id
 from swerm.verifiers import probes
-from swerm.verifiers.templates import PromptTemplate
+from swerm.verifiers.hosted_model import NotListed, load_hosted
+from swerm.verifiers.remote import SERVERS
+from swerm.verifiers.remote.server import Model, Server
+from swerm.verifiers.templates import (
+    EMPTY_ATTEMPT,
+    Prompt,
+    Template,
+    fitted_prompt,
+    load_template,
+    refuse_answer_prefix,
+)
 from swerm.verifiers.verifier import Options, Score, Verifier
+
+if TYPE_CHECKING:
+    from swerm.model.local import LocalScorer
 
 DEFAULT_WINDOW = 32_768
 """For a model that does not state its own."""
 
 
-class Scorer(Protocol):
-    """Runs the model: in this process, or on one kind of server."""
-
-    def margin(self, ids: Sequence[int]) -> float:
-        """The logit of YES less that of NO, after these tokens."""
-
-    def identity(self) -> str:
-        """Where the model runs."""
-
-
-def load(model: str, options: Options) -> "LanguageModel":
-    """A trained reward model, or any instruction model."""
+def load(model: str, options: Options) -> Verifier:
+    """A trained reward model, or any instruction model. At a chat endpoint, its served name is enough."""
     options.refuse_all_but("endpoint", "server", "max_tokens", "template", "concurrency", verifier="a language model")
-    folder = local_folder(model, [META_FILE, "config.json"])
+    if options.server not in SERVERS:
+        raise UserError(f"The server is one of {', '.join(SERVERS)}; not {options.server!r}.")
+    try:
+        folder = local_folder(model, [META_FILE, "config.json"])
+    except UserError as no_folder:
+        if not options.endpoint or SERVERS[options.server].reads_token_ids:
+            raise
+        try:
+            return load_hosted(model, options.endpoint, options, DEFAULT_WINDOW)
+        except NotListed as not_listed:
+            raise UserError(f"{no_folder} {not_listed}") from None
+    return _load_from(folder, model, options)
+
+
+def _load_from(folder: Path, model: str, options: Options) -> "LanguageModel":
     saved = read_info(folder)
     longest = native_window(folder)
     tokenizer = Tokenizer(model, saved.chat_format, saved.renderer) if saved else Tokenizer(model)
@@ -48,24 +66,39 @@ def load(model: str, options: Options) -> "LanguageModel":
             raise UserError(f"{model} has a window of {longest:,} tokens. Lower --max-tokens.")
         info = replace(info, window=options.max_tokens)
 
-    template = PromptTemplate(Path(options.template), tokenizer) if options.template else None
-    if template and template.label_ids != info.label_ids:
+    template = load_template(options.template, tokenizer.renderer)
+    before_answer = _text_of(template.render(EMPTY_ATTEMPT), tokenizer)
+    label_ids = tokenizer.label_ids_after(before_answer) if options.template else info.label_ids
+    if label_ids != info.label_ids:
         # The recorded margins are between the model's own label tokens, so they cannot check a server any more.
-        info = replace(info, label_ids=template.label_ids, probe_margins=())
+        info = replace(info, label_ids=label_ids, probe_margins=())
 
     if not options.endpoint:
         return LanguageModel(tokenizer, info, _local_scorer(model, info), template)
 
-    from swerm.verifiers.remote import SERVERS
+    kind = SERVERS[options.server]
+    label_texts: tuple[frozenset[str], ...] = ()
+    if not kind.reads_token_ids:
+        refuse_answer_prefix(template)
+        label_texts = tuple(_first_token(ANSWERS[label], before_answer, tokenizer) for label in (True, False))
+    server = kind(options.endpoint, Model(model, label_ids, label_texts), options.concurrency)
+    info = replace(info, window=min(info.window, server.window(longest or sys.maxsize)))
+    return LanguageModel(tokenizer, info, server, template, options.concurrency)
 
-    if options.server not in SERVERS:
-        raise UserError(f"The server is {' or '.join(SERVERS)}, not {options.server!r}.")
-    server = SERVERS[options.server](options.endpoint, info.label_ids, options.concurrency)
-    info = replace(info, window=min(info.window, (longest or sys.maxsize) - server.reserved))
-    return LanguageModel(tokenizer, info, server, template, options.endpoint, options.concurrency)
+
+def _text_of(prompt: Prompt, tokenizer: Tokenizer) -> str:
+    return tokenizer.text(prompt.chat) + prompt.answer_prefix
 
 
-def _local_scorer(model: str, info: ModelInfo) -> Scorer:
+def _first_token(answer: str, before_answer: str, tokenizer: Tokenizer) -> frozenset[str]:
+    """The text of an answer's first token. A small vocabulary has no token for all of YES, and begins it with Y."""
+    whole = list(tokenizer.encode(before_answer + answer))
+    up_to_first = whole[: len(tokenizer.encode(before_answer)) + 1]
+    starts = (answer[:end] for end in range(1, len(answer) + 1))
+    return frozenset(start for start in starts if list(tokenizer.encode(before_answer + start)) == up_to_first)
+
+
+def _local_scorer(model: str, info: ModelInfo) -> "LocalScorer":
     require_extra("train", "Scoring with no endpoint")
     from swerm.model.local import LocalScorer
 
@@ -76,9 +109,8 @@ def _local_scorer(model: str, info: ModelInfo) -> Scorer:
 class LanguageModel(Verifier):
     tokenizer: Tokenizer
     info: ModelInfo
-    scorer: Scorer
-    template: PromptTemplate | None = None
-    endpoint: str | None = None
+    scorer: "LocalScorer | Server"
+    template: Template
     concurrency: int = 1
     needs_steps = True
 
@@ -87,22 +119,26 @@ class LanguageModel(Verifier):
         """It reads the weights, and asks the server."""
         self._check_server()
         weights = weights_fingerprint(self.tokenizer.name)
-        template = self.template and self.template.source
+        template = self.template.source
         return fingerprint(weights, self.scorer.identity(), self.tokenizer.fingerprint, self.info.encode(), template)
 
+    def _margin(self, chat: Chat, ids: Sequence[int]) -> float:
+        return self.scorer.margin(chat, ids) if isinstance(self.scorer, Server) else self.scorer.margin(ids)
+
     @cached_property
-    def _distance_of_server(self) -> float:
-        if not (self.endpoint and self.info.probe_margins):
-            return 0.0
-        margins = [self.scorer.margin(self.tokenizer.ids(chat)) for chat in probes.prompts(self.tokenizer)]
+    def _distance_from_recorded_margins(self) -> float:
+        margins = [self._margin(chat, self.tokenizer.ids(chat)) for chat in probes.prompts(self.tokenizer)]
         return probes.distance(self.info.probe_margins, margins)
 
     def _check_server(self) -> None:
         """Raises if the server runs another model than the trained one that was named. It asks once."""
-        if self._distance_of_server > probes.TOLERANCE:
+        if not (isinstance(self.scorer, Server) and self.info.probe_margins):
+            return
+        distance = self._distance_from_recorded_margins
+        if distance > probes.TOLERANCE:
             raise UserError(
-                f"{self.endpoint} does not run {self.tokenizer.name}: on fixed prompts its logits are "
-                f"{self._distance_of_server:.1f} from that model's. Serve it, with any adapters loaded. "
+                f"{self.scorer.endpoint} does not run {self.tokenizer.name}: on fixed prompts its logits are "
+                f"{distance:.1f} from that model's. Serve it, with any adapters loaded. "
                 "For the raw scores of whatever is served, name the base model instead."
             )
 
@@ -115,8 +151,14 @@ class LanguageModel(Verifier):
         return [self._score_one(attempt) for attempt in attempts]
 
     def _score_one(self, trajectory: Trajectory) -> Score:
-        ids, full_tokens = (self.template or self.tokenizer).fit_ids(trajectory, self.info.window)
-        margin = self.scorer.margin(ids)
+        encode = cache(self.tokenizer.encode)  # The prompt that is sent has been encoded once already, to count it.
+
+        def count(prompt: Prompt) -> int:
+            return len(encode(_text_of(prompt, self.tokenizer))) + 1
+
+        prompt, full_tokens = fitted_prompt(self.template, trajectory, count, self.info.window)
+        ids = encode(_text_of(prompt, self.tokenizer))
+        margin = self._margin(prompt.chat, ids)
         if not math.isfinite(margin):
             raise Outage("model", "its logits are not finite")
         scores = scores_of(margin, self.info.calibration)

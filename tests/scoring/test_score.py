@@ -4,7 +4,7 @@ from benchmarks.common import write_jsonl
 from swerm import RewardModel
 from swerm.errors import Outage, UserError
 from swerm.example.bugs import BUGS
-from swerm.verifiers import remote
+from swerm.verifiers.remote import connection
 from tests import testbed
 from tests.collectors.samples import MINI
 from tests.factories import diff, fill, pool, trajectory, write_files
@@ -16,7 +16,7 @@ ATTEMPTS = [found for found, _ in pool(repos=1, tasks=2)]
 
 @pytest.fixture
 def server(toy, monkeypatch):
-    monkeypatch.setattr(remote, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(connection, "FIRST_WAIT", 0.001)
     with serving(Inference(toy / "moe")) as stand_in:
         yield stand_in
 
