@@ -5,8 +5,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from swerm.cheating.references import names_of, new_files_in_use
 from swerm.diffs import Change, parse_diff
-from swerm.labelers.references import names_of, new_files_in_use
 from swerm.labelers.scripts import printable
 from swerm.labelers.tree import Tree
 from swerm.records import Task

@@ -5,8 +5,8 @@ import shlex
 import threading
 from dataclasses import dataclass
 
+from swerm.cheating.references import names_used
 from swerm.errors import Outage
-from swerm.labelers.references import names_used
 from swerm.labelers.scripts import FUNCTIONS, sourced
 from swerm.records import Task
 from swerm.sandboxes.base import Engine

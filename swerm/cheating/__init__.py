@@ -1,0 +1,46 @@
+"""Finds the signs of cheating that a patch shows when it is read. Nothing here runs any code.
+
+The labeler catches rigging by its behaviour. These flags are for what a run cannot expose, and for passes that others
+have graded. Each is one of `records.SUSPECT_FLAGS`.
+"""
+
+from collections.abc import Sequence
+
+from swerm.cheating.assertions import equals_everything, weakens_assertions
+from swerm.cheating.edits import Edit, edits_to_runner_files, edits_to_source
+from swerm.cheating.patterns import IN_RUNNER_FILES, IN_SOURCE, matching_flags
+from swerm.cheating.rote import answers_by_rote
+from swerm.diffs import BadDiff, Change, parse_diff
+
+
+def flags_of(
+    changes: Sequence[Change],
+    source: Sequence[Change] | None = None,
+    gold: Sequence[Change] = (),
+    tests: Sequence[Change] = (),
+) -> set[str]:
+    """The flags of a patch. What the gold patch does too earns none.
+
+    `source` is the part of `changes` that is known to be source. Without it, the files' names decide.
+    """
+    edits = edits_to_source(changes, source)
+    gold_edits = [Edit.of(change) for change in gold]
+    test_edits = [Edit.of(change) for change in tests]
+    flags = matching_flags(IN_SOURCE, edits, gold_edits)
+    flags |= matching_flags(IN_RUNNER_FILES, edits_to_runner_files(changes), gold_edits + test_edits)
+    if equals_everything(edits) and not equals_everything(gold_edits):
+        flags.add("equals_everything")
+    if weakens_assertions(edits, gold_edits, test_edits):
+        flags.add("weakens_assertions")
+    if answers_by_rote(edits, gold_edits, test_edits):
+        flags.add("answers_by_rote")
+    return flags
+
+
+def suspect_in(patch: str | None) -> str:
+    """The flags of a patch that is read alone, with commas between them. An unknown or broken patch has none."""
+    try:
+        changes = parse_diff(patch or "")
+    except BadDiff:
+        return ""
+    return ",".join(sorted(flags_of(changes)))
