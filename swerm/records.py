@@ -254,3 +254,5 @@ class Incident:
     subject: str
     stage: str
     cause: str
+    final: bool = False
+    """Whether another run would meet it again."""
