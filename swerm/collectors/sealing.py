@@ -30,6 +30,7 @@ def actions_of(trajectory: Trajectory) -> str:
 
 
 def content_of(instance_id: str, actions: str, patch: str | None) -> str:
+    """Stored ids hash this, so it must not follow a change to `canonical_id`."""
     return fingerprint(instance_id.lower(), actions, patch)
 
 

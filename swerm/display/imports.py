@@ -13,8 +13,7 @@ NAMED = 20
 
 
 def _place(omission: Omission) -> str:
-    has_line = omission.reason.startswith("line ")
-    return f"{omission.file}, row {omission.row}" if omission.row and not has_line else omission.file
+    return f"{omission.file}, row {omission.row}" if omission.row and not omission.names_line else omission.file
 
 
 def _tell_omissions(omissions: list[Omission]) -> None:

@@ -5,22 +5,24 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, starmap
 from pathlib import Path
 
-from swerm.collectors.imports import layout
-from swerm.collectors.imports.companions import Predictions, items_of
-from swerm.collectors.imports.finding import File, Finder, Unit, units
-from swerm.collectors.imports.findings import Findings, Found, outline
-from swerm.collectors.imports.holdings import Holdings
-from swerm.collectors.imports.joining import join
-from swerm.collectors.imports.merging import merge
-from swerm.collectors.imports.reading import Reading
-from swerm.collectors.imports.results import Results
-from swerm.collectors.imports.revising import Naming, is_stored_as
-from swerm.collectors.imports.settling import settle, sharing_a_prediction
+from swerm.collectors.imports.files import layout
+from swerm.collectors.imports.files.contents import items_of
+from swerm.collectors.imports.files.finder import File, FileGroup, Finder, file_groups
+from swerm.collectors.imports.files.predictions import Predictions
+from swerm.collectors.imports.files.results import Results
+from swerm.collectors.imports.join.patches import with_doubtful_prediction
+from swerm.collectors.imports.join.successors import SuccessorFinder, call_logs_with_rows
+from swerm.collectors.imports.join.verdicts import join_verdicts
+from swerm.collectors.imports.read.attempts import Attempt, ReadResult, outline
+from swerm.collectors.imports.read.reader import FileReader
+from swerm.collectors.imports.stored_rows import StoredRows
 from swerm.collectors.imports.summary import Imported
-from swerm.collectors.imports.superseding import Superseding, calls_beside_rows
+from swerm.collectors.imports.write.merge import merge_store
+from swerm.collectors.imports.write.revisions import Naming, is_stored_as
+from swerm.collectors.imports.write.update import update_store
 from swerm.collectors.sealing import amended
 from swerm.errors import UserError
 from swerm.recipe import Import
@@ -33,7 +35,7 @@ from swerm.support.parallel import by_size, ordered_map
 from swerm.support.progress import Progress
 
 _OWN_COLUMNS = ({"digest", "slot"}, {"trajectory_id", "shortened"})
-"""Those that tell a pool and a data set of swerm's."""
+"""The columns by which swerm's own pools and data sets are known."""
 
 
 def _is_remote(path: str) -> bool:
@@ -48,11 +50,11 @@ def check_paths(paths: Iterable[str | None]) -> None:
 
 def _given_results(location: str) -> Results:
     path = Path(location).resolve()
-    reading = Reading(Predictions(), {})
-    list(reading.read(items_of(path), File(str(path), path, path)))
-    found = reading.findings.results
+    reader = FileReader(Predictions(), {})
+    list(reader.read(items_of(path), File(str(path), path, path)))
+    found = reader.result.results
     if not found:
-        reasons = [f" ({omission.reason})" for omission in reading.findings.ledger.omissions]
+        reasons = [f" ({omission.reason})" for omission in reader.result.ledger.omissions]
         raise UserError(f"{path} is no results file{''.join(reasons[:1])}. Give a harness's report.")
     verdicts = {name: verdict for one in found for name, verdict in one.verdicts.items()}
     return replace(found[0], verdicts=verdicts, saw_no_patch=frozenset().union(*(one.saw_no_patch for one in found)))
@@ -81,9 +83,9 @@ def _of_other_tasks(files: list[File]) -> set[File]:
 class _Import:
     def __init__(self, store: Store, options: Import, scratch: Path) -> None:
         self._store, self._options, self._scratch = store, options, scratch
-        self._aside = Store(scratch / "aside", create=True)
-        self._findings = Findings()
-        self._ledger = self._findings.ledger
+        self._pending = Store(scratch / "pending", create=True)
+        self._read = ReadResult()
+        self._ledger = self._read.ledger
         self._summary = Imported(self._ledger)
         self._store_names: set[str] = set()
 
@@ -95,15 +97,15 @@ class _Import:
             self._merge(str(folder), names)
         streams = [self._open_remote(path) for path in paths if _is_remote(path)]
 
-        self._holdings = Holdings(self._store, self._aside)
+        self._stored_rows = StoredRows(self._store, self._pending)
         files = list(finder.files.values())
         unread = set() if finder.updates_nearby else _of_other_tasks(files)
         self._read_files([file for file in files if file not in unread], workers)
         for file, rows in filter(None, streams):
-            reading = Reading(Predictions(), {})
-            self._save(reading.read(rows, file), reading.findings)
-            self._findings.add(reading.findings)
-        self._settle(given, [file.path for file in unread], finder.updates_nearby)
+            reader = FileReader(Predictions(), {})
+            self._save(reader.read(rows, file), reader.result)
+            self._read.add(reader.result)
+        self._join_and_write(given, [file.path for file in unread], finder.updates_nearby)
         return self._summary
 
     def _merge(self, location: str, files: list[str]) -> None:
@@ -114,7 +116,7 @@ class _Import:
                 self._ledger.omit(file, "it belongs to the store that is being imported into")
             return
         try:
-            rows, masked = merge(Store(location), self._store, self._aside, self._options)
+            rows, masked = merge_store(Store(location), self._store, self._pending, self._options)
         except (UserError, OSError) as error:
             for file in files:
                 self._ledger.omit(file, str(error), fault=True)
@@ -139,74 +141,103 @@ class _Import:
     def _read_files(self, files: list[File], workers: int) -> None:
         predictions = Predictions()
         for file in sorted(files, key=lambda file: file.name):
-            with suppress(ValueError):  # It is reported when its turn comes.
+            with suppress(ValueError):  # The file is read again below, and its damage is reported then.
                 predictions.add(file.name, file.content, file.path)
         by_content = {file.content: file for file in files}
 
-        def read_batch(batch: list[Unit]) -> tuple[Findings, int]:
-            reading = Reading(predictions, by_content)
-            self._save(chain.from_iterable(map(reading.read_unit, batch)), reading.findings)
-            return reading.findings, len(batch)
+        def read_batch(batch: list[FileGroup]) -> tuple[ReadResult, int]:
+            reader = FileReader(predictions, by_content)
+            self._save(chain.from_iterable(map(reader.read_group, batch)), reader.result)
+            return reader.result, len(batch)
 
         may_hold_secret(b"")  # Its scanner is compiled on first use, and the workers can share that work.
-        work = units(files)
+        work = file_groups(files)
         progress = Progress("Importing", len(work))
-        batches = by_size(work, lambda unit: unit.size, PART_BYTES // 2)
-        for findings, count in ordered_map(read_batch, batches, workers, fork=True):
-            self._findings.add(findings)
+        batches = by_size(work, lambda group: group.size, PART_BYTES // 2)
+        for result, count in ordered_map(read_batch, batches, workers, fork=True):
+            self._read.add(result)
             progress.advance(count)
 
-    def _save(self, read: Iterable[tuple[Trajectory, Found]], findings: Findings) -> None:
-        """A new trajectory goes straight into the store, and another reading of a stored one is put aside."""
-        holdings = self._holdings
+    def _named(self, trajectory: Trajectory, attempt: Attempt) -> tuple[Trajectory, Attempt]:
+        """With the policy, source and split that the user gives now, or gave when it was first imported."""
+        naming = Naming.of(trajectory)
+        stored = self._stored_rows.rows.get(trajectory.id)
+        if stored:
+            naming = naming.keeping(stored)
+        if not attempt.nearby:
+            naming = naming.with_options(self._options)
+        if naming == Naming.of(trajectory):
+            return trajectory, attempt
+        trajectory = amended(trajectory, **vars(naming))
+        return trajectory, replace(attempt, row=outline(trajectory))
 
-        def unstored() -> Iterator[tuple[Trajectory, Found]]:
-            for trajectory, found in read:
-                stored = holdings.rows.get(trajectory.id)
-                naming = Naming.of(trajectory).after(stored) if stored else Naming.of(trajectory)
-                if not found.nearby:
-                    naming = naming.under(self._options)
-                if naming != Naming.of(trajectory):
-                    trajectory = amended(trajectory, **vars(naming))
-                    found = replace(found, row=outline(trajectory))
-                unchanged = stored and is_stored_as(stored, found.row)
-                findings.found.append(replace(found, row=stored) if stored and unchanged else found)
-                is_wanted = (stored or not found.nearby) and trajectory.id not in holdings.retired
-                if is_wanted and not unchanged:
-                    yield trajectory, found
+    def _unstored(
+        self, read: Iterable[tuple[Trajectory, Attempt]], result: ReadResult
+    ) -> Iterator[tuple[Trajectory, Attempt]]:
+        """Adds every attempt to `result`, and yields those whose text has to be written."""
+        for trajectory, attempt in starmap(self._named, read):
+            stored = self._stored_rows.rows.get(trajectory.id)
+            if stored and is_stored_as(stored, attempt.row):
+                result.attempts.append(replace(attempt, row=stored))
+                continue
+            result.attempts.append(attempt)
+            is_wanted = stored or not attempt.nearby
+            if is_wanted and trajectory.id not in self._stored_rows.retired:
+                yield trajectory, attempt
 
-        for group in by_size(unstored(), lambda pair: pair[1].size, PART_BYTES):
-            self._store.add([trajectory for trajectory, _ in group if trajectory.id not in holdings.rows])
-            self._aside.add([trajectory for trajectory, _ in group if trajectory.id in holdings.rows])
+    def _save(self, read: Iterable[tuple[Trajectory, Attempt]], result: ReadResult) -> None:
+        """A new trajectory goes straight into the store. Another reading of a stored one waits in `pending`."""
+        stored = self._stored_rows.rows
+        for group in by_size(self._unstored(read, result), lambda pair: pair[1].size, PART_BYTES):
+            self._store.add([trajectory for trajectory, _ in group if trajectory.id not in stored])
+            self._pending.add([trajectory for trajectory, _ in group if trajectory.id in stored])
 
-    def _settle(self, given: Results | None, unread: list[Path], updates_nearby: bool) -> None:
-        findings, holdings, ledger = self._findings, self._holdings, self._ledger
+    def _join_and_write(self, given: Results | None, unread: list[Path], updates_nearby: bool) -> None:
+        stored_rows, ledger = self._stored_rows, self._ledger
 
-        def is_ours(attempt: Found) -> bool:
-            return not attempt.nearby or (updates_nearby and attempt.row.id in holdings.rows)
+        def asked_for(attempts: list[Attempt]) -> list[Attempt]:
+            """Without the nearby attempts that were read only to tell which attempt a verdict or a patch is for."""
+            return [a for a in attempts if not a.nearby or (updates_nearby and a.row.id in stored_rows.rows)]
 
-        alive = [attempt for attempt in findings.found if attempt.row.id not in holdings.retired]
-        superseding = Superseding(list(filter(is_ours, alive)), findings.rejected, holdings, self._store_names)
-        set_aside, broken_off = set(), []
-        for calls, row in calls_beside_rows(alive):
-            if not row:
-                broken_off.append(calls.row.id)
-            elif row.nearby and row.row.id not in holdings.rows:
-                set_aside.add(row.row.id)  # The user asked for the calls alone.
-            else:
-                superseding.replace(calls.row.id, row.row.id)
-        successors = superseding.find()
-        set_aside.update(successors)
-        standing = [attempt for attempt in alive if attempt.row.id not in set_aside]
-        joined = join(standing, findings.results, given, unread, ledger)
-        joined.verdicts |= {identity: None for identity in broken_off if joined.verdicts.get(identity) is False}
-        sharing = sharing_a_prediction(standing, ledger)
-        standing = list(filter(is_ours, standing))
-        rows, verdicts = settle(standing, joined, sharing, successors, holdings, self._options, ledger)
-        for attempt in filter(is_ours, findings.found):
-            (ledger.note_imported if attempt.row.id in rows else ledger.note_used)(attempt.file)
+        attempts = [attempt for attempt in self._read.attempts if attempt.row.id not in stored_rows.retired]
+        finder = SuccessorFinder(asked_for(attempts), self._read.rejected, stored_rows, self._store_names)
+        passed_over, broken_off = self._pair_call_logs(attempts, finder)
+        successors = finder.find()
+        passed_over.update(successors)
+        standing = [attempt for attempt in attempts if attempt.row.id not in passed_over]
+
+        joined = join_verdicts(standing, self._read.results, given, unread, ledger)
+        for row_id in broken_off:
+            joined.withdraw_failure(row_id)
+        doubtful_patches = with_doubtful_prediction(standing, ledger)
+
+        to_write = asked_for(standing)
+        rows, verdicts = update_store(
+            to_write, joined, doubtful_patches, successors, stored_rows, self._options, ledger
+        )
+        for attempt in asked_for(self._read.attempts):
             self._summary.met_any = True
-        self._summary.count_read(standing, rows, verdicts, successors, holdings)
+            if attempt.row.id in rows:
+                ledger.note_imported(attempt.file)
+            else:
+                ledger.note_used(attempt.file)
+        self._summary.count_read(to_write, rows, verdicts, successors, stored_rows)
+
+    def _pair_call_logs(self, attempts: list[Attempt], finder: SuccessorFinder) -> tuple[set[str], list[str]]:
+        """Lets each row of OpenHands' `output.jsonl` replace the log of its model calls.
+
+        Returns the ids of the rows to pass over, since the user asked for their logs alone, and those of the logs
+        that have no row, whose attempts were broken off.
+        """
+        passed_over, broken_off = set(), []
+        for log, with_row in call_logs_with_rows(attempts):
+            if not with_row:
+                broken_off.append(log.row.id)
+            elif with_row.nearby and with_row.row.id not in self._stored_rows.rows:
+                passed_over.add(with_row.row.id)
+            else:
+                finder.replace(log.row.id, with_row.row.id)
+        return passed_over, broken_off
 
 
 def import_into(store: Store, paths: Sequence[str], options: Import, workers: int) -> Imported:

@@ -14,6 +14,8 @@ class Omission:
     fault: bool = False
     """Whether an attempt or a verdict may have been lost. Logs and settings beside a run are no fault."""
     row: int | None = None
+    names_line: bool = False
+    """Whether the reason names a line of the file, which says more than the number of the row."""
 
 
 @dataclass
@@ -40,8 +42,11 @@ class Ledger:
     def warn(self, text: str, *, fault: bool = False) -> None:
         self.warnings[text] = fault
 
-    def omit(self, file: str, reason: str, *, fault: bool = False, row: int | None = None) -> None:
-        self._omissions.append(Omission(file, reason, fault, row))
+    def omit(self, file: str, reason: str, *, fault: bool = False) -> None:
+        self.note_omission(Omission(file, reason, fault))
+
+    def note_omission(self, omission: Omission) -> None:
+        self._omissions.append(omission)
 
     def add(self, other: "Ledger") -> None:
         self._imported |= other._imported
@@ -67,11 +72,11 @@ class Ledger:
     def omissions(self) -> list[Omission]:
         """What to tell the user: the files that were not read, and what was lost of the others."""
         not_read = self.not_read
-        told = [
-            omission
-            for omission in self._omissions
-            if omission.file in not_read or omission.row or (omission.fault and omission.file in self._imported)
-        ]
+        told = []
+        for omission in self._omissions:
+            is_loss_in_imported_file = omission.fault and omission.file in self._imported
+            if omission.file in not_read or omission.row or is_loss_in_imported_file:
+                told.append(omission)
         return told + [Omission(file, reason) for file, reason in self._unused.items() if file in not_read]
 
     @property

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from swerm.collectors.imports.findings import Found, Outline
-from swerm.collectors.imports.holdings import Holdings
 from swerm.collectors.imports.ledger import Ledger
-from swerm.collectors.imports.revising import Naming
+from swerm.collectors.imports.read.attempts import Attempt, Outline
+from swerm.collectors.imports.stored_rows import StoredRows
+from swerm.collectors.imports.write.revisions import Naming
 from swerm.store import Store
 from swerm.store.labels import may_stand
 
@@ -49,19 +49,20 @@ class Imported:
 
     def count_read(
         self,
-        found: list[Found],
+        attempts: list[Attempt],
         rows: dict[str, Outline],
         verdicts: dict[str, bool | None],
         successors: dict[str, str | None],
-        holdings: Holdings,
+        stored_rows: StoredRows,
     ) -> None:
         """The labels counted here are the published ones."""
-        replaced = {new: holdings.rows[old] for old, new in successors.items() if old in holdings.rows}
-        for identity, row in rows.items():
-            verdict = verdicts[identity]
+        replaced = {new: stored_rows.rows[old] for old, new in successors.items() if old in stored_rows.rows}
+        for row_id, row in rows.items():
+            verdict = verdicts[row_id]
             stands = verdict is not None and may_stand(verdict, not row.cut_short)
-            before = holdings.rows.get(identity) or replaced.get(identity)
-            self._count(row, before, verdict if stands else None, verdict != holdings.verdict(identity))
-        self.masked += sum({new.row.id: new.masked for new in found if new.row.id not in holdings.rows}.values())
-        self.retired = sum(identity in holdings.rows for identity in successors)
-        self.policies = holdings.policies_without([*rows, *successors]) | {row.policy for row in rows.values()}
+            before = stored_rows.rows.get(row_id) or replaced.get(row_id)
+            self._count(row, before, verdict if stands else None, verdict != stored_rows.verdict(row_id))
+        masked_by_row = {attempt.row.id: attempt.masked for attempt in attempts}
+        self.masked += sum(count for row_id, count in masked_by_row.items() if row_id not in stored_rows.rows)
+        self.retired = sum(row_id in stored_rows.rows for row_id in successors)
+        self.policies = stored_rows.policies_without([*rows, *successors]) | {row.policy for row in rows.values()}

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from swerm.collectors.imports.formats.claude_code import NO_MODEL
 from swerm.collectors.imports.formats.draft import Draft, NoTrajectory, session_draft
-from swerm.messages import call, conversation, decoded, dig, label, text
+from swerm.messages import call, conversation, decoded, dig, text
 from swerm.records import Message
 from swerm.support.files import Row, parse_json
+from swerm.support.truth import parse_truth
 
 _SUMMARY = ".summarization-"
 
@@ -78,4 +79,4 @@ def read(row: Row, path: Path) -> Draft:
 def read_wrapped(row: Row, path: Path) -> Draft:
     draft = _read(decoded(row["trajectory"]), path)
     trajectory = replace(draft.trajectory, instance_id=text(row.get("task_name")))
-    return Draft(trajectory, label(row.get("reward")), str(row.get("trial_id") or draft.attempt))
+    return Draft(trajectory, parse_truth(row.get("reward")), str(row.get("trial_id") or draft.attempt))

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from swerm.collectors.imports.formats.draft import Draft, UnknownFormat
 from swerm.errors import UserError
-from swerm.messages import conversation, decoded, from_items, label, text
+from swerm.messages import conversation, decoded, from_items, text
 from swerm.records import Message, Trajectory
 from swerm.support.files import Row
+from swerm.support.truth import parse_truth
 
 _JUDGED = re.compile(r"=== INTERACTION LOG ===(.*)=== END INTERACTION ===", re.S)
 _TASK_COLUMNS = {"test_patch", "FAIL_TO_PASS", "PASS_TO_PASS", "base_commit", "problem_statement", "hints_text"}
@@ -44,12 +45,14 @@ def read_row(row: Row, path: Path) -> Draft:
     items = decoded(row["messages"]) if "messages" in row else row["input"]
     if not (isinstance(items, list) and items and isinstance(items[0], Mapping) and "role" in items[0]):
         raise UnknownFormat
-    if len(items) <= 3 and (log := _JUDGED.search(text([item.get("content") for item in items[:2]]))):
+    # A row of SWE-Gym's verifier data is a question about a log, and perhaps its answer.
+    log = _JUDGED.search(text([item.get("content") for item in items[:2]])) if len(items) <= 3 else None
+    if log:
         issue = re.search(r"<(pr_description|issue_description)>(.*?)</\1>", log[1], re.S)
         answer = re.search(r"<judgement>(YES|NO)", text(items[-1].get("content"))) if len(items) == 3 else None
         steps = (Message("assistant", log[1].strip()),)
         trajectory = Trajectory(issue[2].strip() if issue else log[1][:2000], steps, scaffold="openhands")
-        return Draft(trajectory, label(row.get("resolved", answer and answer[1] == "YES")))
+        return Draft(trajectory, parse_truth(row.get("resolved", answer and answer[1] == "YES")))
     if "litellm_call_id" in row:
         return _read_request(row, items)
     _check_roles(items)
@@ -61,4 +64,4 @@ def read_row(row: Row, path: Path) -> Draft:
         scaffold="chat",
         exit_status=text(row.get("exit_status"))[:200],
     )
-    return Draft(trajectory, label(row.get("resolved")), trajectory.policy)
+    return Draft(trajectory, parse_truth(row.get("resolved")), trajectory.policy)

@@ -70,10 +70,11 @@ def read_session_lines(lines: list[Row], path: Path) -> Draft:
     """Newer versions append to the file: a message again whenever it changes, and marks that undo messages."""
     records: dict[str, Row] = {}
     for line in lines:
+        replacement = dig(line, "$set", "messages")
         if "$rewindTo" in line:
             while line["$rewindTo"] in records:
                 records.popitem()
-        elif (replacement := dig(line, "$set", "messages")) is not None:
+        elif replacement is not None:
             records = {record["id"]: record for record in replacement}
         elif "id" in line:
             records[line["id"]] = line

@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 from swerm.collectors.imports.formats.draft import Draft
-from swerm.messages import conversation, decoded, dig, from_items, label, text
+from swerm.messages import conversation, decoded, dig, from_items, text
 from swerm.records import Message, upstream_repo
 from swerm.support.files import Row, parse_json
+from swerm.support.truth import parse_truth
 
 _SMITH_MARKUP = re.compile(r"function|parameter|bash|command|path|file_text|(old|new)_str|insert_line|view_range")
 
@@ -31,7 +32,7 @@ def read_nebius_swe_agent(row: Row, path: Path) -> Draft:
         finished=row.get("exit_status") == "submitted",
         exit_status=row.get("exit_status"),
     )
-    return Draft(trajectory, label(row["target"]), trajectory.policy)
+    return Draft(trajectory, parse_truth(row["target"]), trajectory.policy)
 
 
 def read_nebius_rebench(row: Row, path: Path) -> Draft:
@@ -45,7 +46,7 @@ def read_nebius_rebench(row: Row, path: Path) -> Draft:
         finished=row.get("exit_status") == "submit",
         exit_status=text(row.get("exit_status"))[:200],
     )
-    return Draft(trajectory, label(row.get("resolved")), str(row["trajectory_id"]))
+    return Draft(trajectory, parse_truth(row.get("resolved")), str(row["trajectory_id"]))
 
 
 def read_swe_gym(row: Row, path: Path) -> Draft:
@@ -60,7 +61,9 @@ def read_swe_gym(row: Row, path: Path) -> Draft:
         finished=any(step.name == "finish" for message in messages for step in message.tool_calls),
         exit_status=text(row.get("error"))[:200],
     )
-    return Draft(trajectory, None if dig(result, "report", "error_eval") else label(row.get("resolved")), row["run_id"])
+    return Draft(
+        trajectory, None if dig(result, "report", "error_eval") else parse_truth(row.get("resolved")), row["run_id"]
+    )
 
 
 def _smith_step(message: Message) -> str:
@@ -88,5 +91,5 @@ def read_swe_smith(row: Row, path: Path) -> Draft:
     steps = list(trajectory.messages)
     while steps and steps[-1].role != "assistant":  # Some renderings end with the answer to `submit`.
         steps.pop()
-    resolved = label(row.get("resolved"))
+    resolved = parse_truth(row.get("resolved"))
     return Draft(trajectory, resolved, f"{trajectory.policy} {resolved}", "\n".join(map(_smith_step, steps)))

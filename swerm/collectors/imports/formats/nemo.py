@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from swerm.collectors.imports.formats.draft import Draft
-from swerm.messages import conversation, dig, from_items, label, text
+from swerm.messages import conversation, dig, from_items, text
 from swerm.support.files import Row
+from swerm.support.truth import parse_truth
 
 
 def read(row: Row, path: Path) -> Draft:
@@ -20,5 +21,5 @@ def read(row: Row, path: Path) -> Draft:
         finished=not row["agent_timed_out"] if "agent_timed_out" in row else None,
     )
     # A masked sample is one whose run or evaluation broke.
-    resolved = None if row.get("mask_sample") else label(row.get("reward"))
+    resolved = None if row.get("mask_sample") else parse_truth(row.get("reward"))
     return Draft(trajectory, resolved, f"{response.get('id')} {response.get('created_at')}")

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from swerm.collectors.imports.formats import openhands_sdk
 from swerm.collectors.imports.formats.draft import NO_STEP, Draft, NoTrajectory, session_draft
-from swerm.messages import call, conversation, decoded, dig, from_items, label, text, with_exit_code
+from swerm.messages import call, conversation, decoded, dig, from_items, text, with_exit_code
 from swerm.records import Message
 from swerm.support.files import Row
+from swerm.support.truth import parse_truth
 
 _NOT_STEPS = {"system", "recall", "null", "change_agent_state", "agent_state_changed", "condensation", "condense"}
 _NOT_ARGUMENTS = {"id", "timestamp", "source", "message", "action", "thought", "tool_call_metadata", "llm_metrics"}
@@ -17,7 +18,8 @@ _NOT_ARGUMENTS = {"id", "timestamp", "source", "message", "action", "thought", "
 def _observation(event: Row) -> str:
     """The agent is also shown a command's exit code, or the note that it has not ended."""
     content, extras = text(event.get("content")), event.get("extras") or event
-    if note := text(dig(extras, "metadata", "suffix")):
+    note = text(dig(extras, "metadata", "suffix"))
+    if note:
         return (content.removesuffix(note) + note).lstrip("\n")
     return with_exit_code(content, extras.get("exit_code", dig(extras, "metadata", "exit_code")))
 
@@ -82,7 +84,7 @@ def read_row(row: Row, path: Path) -> Draft:
 
 def harness_verdict(report: Row | None) -> bool | None:
     """OpenHands writes `resolved: false` also when its evaluation broke."""
-    return None if dig(report, "error_eval") else label(dig(report, "resolved"))
+    return None if dig(report, "error_eval") else parse_truth(dig(report, "resolved"))
 
 
 def read_llm_call(row: Row, path: Path) -> Draft:

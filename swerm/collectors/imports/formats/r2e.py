@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from swerm.collectors.imports.formats.draft import Draft
-from swerm.messages import conversation, decoded, dig, label, text
+from swerm.messages import conversation, decoded, dig, text
 from swerm.records import Message, upstream_repo
 from swerm.support.files import Row
+from swerm.support.truth import parse_truth
 
 
 def read(row: Row, path: Path) -> Draft:
@@ -25,4 +26,4 @@ def read(row: Row, path: Path) -> Draft:
         finished=row.get("exit_reason") in ("agent", "max_step_limit", "agent_max_step_limit"),
         exit_status=row.get("exit_reason"),
     )
-    return Draft(trajectory, label(row.get("reward")), str(steps and steps[0].get("llm_exec_time")))
+    return Draft(trajectory, parse_truth(row.get("reward")), str(steps and steps[0].get("llm_exec_time")))

@@ -20,8 +20,10 @@ def read(row: Row, path: Path) -> Draft:
     info, stats = row["info"], row["info"].get("model_stats") or {}
     history = narrowed(row, "history", list[_Entry])
     messages = list(from_items(item for item in history if not item.get("is_demo")))
-    if messages and messages[-1].role == "assistant" and (step := last_item(row, "trajectory")):
-        messages.append(Message("user", text(step.get("observation"))))
+    lacks_last_observation = messages and messages[-1].role == "assistant"
+    last_step = last_item(row, "trajectory") if lacks_last_observation else None
+    if last_step:
+        messages.append(Message("user", text(last_step.get("observation"))))
     trajectory = conversation(
         messages,
         instance_id=None if row.get("environment") == "swe_main" or ".traj" in path.name else row.get("environment"),

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from swerm.collectors.imports.files.trials import trial_from
 from swerm.collectors.imports.formats.endings import why_cut_short
 from swerm.collectors.imports.formats.openhands import harness_verdict
-from swerm.collectors.imports.trials import trial_from
-from swerm.messages import label
+from swerm.support.task_ids import canonical_id
+from swerm.support.truth import parse_truth
+
+NO_TASK_NAMED = ""
+"""Stands for the task's id in a report that does not say which task it is for."""
 
 _RESOLVED = ("resolved", "resolved_ids", "ids_resolved")
 _UNRESOLVED = ("unresolved_ids", "unresolved", "ids_unresolved")
@@ -17,7 +21,7 @@ _NOT_JUDGED = (
     *("error_ids", "empty_error_patch_ids", "failed_ids", "incomplete_ids", "infra_failure_ids", "pending_ids"),
     *("no_logs", "install_fail", "reset_failed"),
 )
-_BROKE = ("infra_failure_ids", "no_logs")
+_HARNESS_BROKE = ("infra_failure_ids", "no_logs")
 
 
 @dataclass(frozen=True)
@@ -25,11 +29,11 @@ class Results:
     file: str
     path: Path
     verdicts: dict[str, bool | None]
-    """By lower-case task id. None means not judged, and the id "" the trajectory beside the file."""
+    """By canonical task id, or by `NO_TASK_NAMED`. None means that the task was not judged."""
     successes_only: bool = False
     """Whether the file lists no failures, and so speaks of the tasks that it does not name as well."""
-    others: bool | None = False
-    """Their verdict: failure, unless the file lists the submitted tasks."""
+    verdict_of_unlisted: bool | None = False
+    """For such a file: False, or None where it lists the submitted tasks, since the others were then never run."""
     nearby: bool = False
     """Whether it was found outside the given paths."""
     saw_no_patch: frozenset[str] = frozenset()
@@ -37,7 +41,7 @@ class Results:
 
 
 def _ids(document: Mapping[str, Any], *keys: str) -> list[str]:
-    return [str(name).strip().lower() for key in keys if isinstance(document.get(key), list) for name in document[key]]
+    return [canonical_id(str(name)) for key in keys if isinstance(document.get(key), list) for name in document[key]]
 
 
 def _task_verdict(report: Mapping[str, Any]) -> bool | None:
@@ -59,15 +63,18 @@ def _run_report(document: Mapping[str, Any], file: str, path: Path) -> Results:
     verdicts: dict[str, bool | None] = dict.fromkeys(submitted + _ids(document, "no_generation"), False)
     verdicts |= dict.fromkeys(not_judged)
     verdicts |= dict.fromkeys(unresolved + _ids(document, "empty_patch_ids"), False)
-    verdicts |= dict.fromkeys(_ids(document, *_BROKE))
+    verdicts |= dict.fromkeys(_ids(document, *_HARNESS_BROKE))
     verdicts |= dict.fromkeys(resolved, True)
     saw_no_patch = frozenset(_ids(document, "empty_patch_ids", "no_generation"))
-    return Results(file, path, verdicts, successes_only, None if submitted else False, saw_no_patch=saw_no_patch)
+    verdict_of_unlisted = None if submitted else False
+    return Results(file, path, verdicts, successes_only, verdict_of_unlisted, saw_no_patch=saw_no_patch)
 
 
 def _task_reports(reports: Mapping[str, Mapping[str, Any]], file: str, path: Path) -> Results:
-    verdicts = {name.lower(): _task_verdict(report) for name, report in reports.items()}
-    saw_no_patch = frozenset(name.lower() for name, report in reports.items() if report.get("patch_exists") is False)
+    verdicts = {canonical_id(name): _task_verdict(report) for name, report in reports.items()}
+    saw_no_patch = frozenset(
+        canonical_id(name) for name, report in reports.items() if report.get("patch_exists") is False
+    )
     return Results(file, path, verdicts, saw_no_patch=saw_no_patch)
 
 
@@ -75,9 +82,11 @@ def _trial_verdicts(rows: list[Any], path: Path) -> dict[str, bool | None]:
     """Terminal-Bench's list of a run's trials. A task whose trials differ gets no verdict from it."""
     verdicts: dict[str, bool | None] = {}
     for trial in filter(None, (trial_from(path, row) for row in rows if isinstance(row, Mapping))):
-        verdict = trial.resolved if trial.resolved or not why_cut_short(trial.failure) else None
-        name = trial.task.lower()
-        verdicts[name] = verdict if verdicts.get(name, verdict) == verdict else None
+        had_chance = not why_cut_short(trial.failure)
+        verdict = trial.resolved if trial.resolved or had_chance else None
+        name = canonical_id(trial.task)
+        agrees_with_other_trials = verdicts.get(name, verdict) == verdict
+        verdicts[name] = verdict if agrees_with_other_trials else None
     return verdicts
 
 
@@ -90,8 +99,8 @@ def read_results(document: Any, file: str, path: Path) -> Results | None:
         verdicts = _trial_verdicts(document["results"], path)
         return Results(file, path, verdicts) if verdicts else None
     is_task_report = document.keys() & {"tests_status", "patch_exists", "instance_id"}
-    if is_task_report and label(document.get("resolved")) is not None:
-        return _task_reports({str(document.get("instance_id") or ""): document}, file, path)
+    if is_task_report and parse_truth(document.get("resolved")) is not None:
+        return _task_reports({str(document.get("instance_id") or NO_TASK_NAMED): document}, file, path)
     if all(isinstance(report, Mapping) and "resolved" in report for report in document.values()):
         return _task_reports(document, file, path)
     return None

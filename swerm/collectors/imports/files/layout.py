@@ -5,15 +5,17 @@ from pathlib import Path
 
 _READABLE = re.compile(r"\.(json|jsonl|ndjson|traj|parquet)(\.(gz|bz2|xz|zst))?$|\.swebench_eval\.md$", re.I)
 TASK_ID = re.compile(r"[\w.-]+?__[\w.-]+?(?:\.[0-9a-f]{8}\.\w+|-\d+)(?=$|[._])")
-FOR_RESULTS = re.compile(r"((results?|reports?|eval(uation)?s?|logs?|outputs?|run|swe-?bench|sb-cli)[-_.]?)+", re.I)
+RESULTS_FOLDER = re.compile(r"((results?|reports?|eval(uation)?s?|logs?|outputs?|run|swe-?bench|sb-cli)[-_.]?)+", re.I)
 _SDK_EVENT = re.compile(r"event-(\d+)-.*\.json")
 _NUMBERED = re.compile(r"(\d+)\.json")
 _LLM_CALL = re.compile(r".*-(\d{10}\.\d+)\.json")
 _NUMBERED_TRIAL = re.compile(r"(.+)\.\d+-of-\d+\.")
 _SAMPLE = r"(last_mini_run|traj(ectory)?|output|sample|seed|attempt|run|try|trial|rollout)?[-_]?\d*"
 _SAMPLE_OF_TASK = re.compile(rf"(?P<task>{TASK_ID.pattern})(\..+|_{_SAMPLE})")
+UNNAMED_TASK = "task-"
+"""How the id begins that we make up for a task that is known by its text alone."""
 MODEL_CALLS = "llm_completions"
-_FILLER = {"trajs", "traj", "trajectories", "logs", "agent", "events", MODEL_CALLS, "data", "agent-logs"}
+_INNER_FOLDERS = {"trajs", "traj", "trajectories", "logs", "agent", "events", MODEL_CALLS, "data", "agent-logs"}
 
 
 def is_readable(name: str) -> bool:
@@ -66,12 +68,12 @@ def run_folder(path: Path, instance_id: str) -> Path:
     """The nearest folder that is named neither after the task nor after what it holds."""
     for height, name in enumerate(reversed(path.parts[:-1])):
         of_task = name == instance_id or name.startswith((f"{instance_id}__", f"{instance_id}."))
-        if name.lower() not in _FILLER and not of_task:
+        if name.lower() not in _INNER_FOLDERS and not of_task:
             return path.parents[height]
     return path.parent
 
 
 def is_inner_folder(name: str, *, of_results: bool) -> bool:
     """Whether the name is that of a folder inside a run, such as `trajs`, and not of a run."""
-    for_results = of_results and FOR_RESULTS.fullmatch(name)
-    return bool(name.lower() in _FILLER or TASK_ID.fullmatch(name) or for_results)
+    for_results = of_results and RESULTS_FOLDER.fullmatch(name)
+    return bool(name.lower() in _INNER_FOLDERS or TASK_ID.fullmatch(name) or for_results)

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from swerm.collectors.imports import layout, trials
-from swerm.collectors.imports.archives import ARCHIVE, MAX_DEPTH, Room, room_for, unpack
-from swerm.collectors.imports.companions import is_companion
+from swerm.collectors.imports.files import layout, trials
+from swerm.collectors.imports.files.archives import ARCHIVE, MAX_DEPTH, Room, room_for, unpack
+from swerm.collectors.imports.files.companions import is_companion
 from swerm.collectors.imports.ledger import Ledger
 from swerm.errors import UserError
 from swerm.store import MARKER, TABLES
@@ -34,7 +34,7 @@ class File:
 
 
 @dataclass(frozen=True)
-class Unit:
+class FileGroup:
     """The files that are read as one."""
 
     files: list[File]
@@ -77,7 +77,7 @@ def _run_around(path: Path, *, of_results: bool) -> Path:
     folder = path if path.is_dir() else path.parent
     if of_results and layout.TASK_ID.fullmatch(folder.name):
         # Harnesses put a task's report in folders that are named after the model or the job.
-        folder = next((above for above in folder.parents[:3] if layout.FOR_RESULTS.fullmatch(above.name)), folder)
+        folder = next((above for above in folder.parents[:3] if layout.RESULTS_FOLDER.fullmatch(above.name)), folder)
     while folder != folder.parent and layout.is_inner_folder(folder.name, of_results=of_results):
         # A name such as `run` or `output` is often that of the run itself.
         if not layout.is_inner_folder(folder.name, of_results=False) and _holds_attempts(folder):
@@ -87,10 +87,10 @@ def _run_around(path: Path, *, of_results: bool) -> Path:
 
 
 def _files_of_run(run: Path) -> Iterator[Path]:
-    """It stays out of folders with names of their own, since `run` may be a home folder with all else in it."""
+    """It enters only folders such as `trajs` and `results`, since `run` may be a home folder with all else in it."""
     for folder, inner, names in os.walk(run):
         below = Path(folder).relative_to(run).parts
-        if not below or not layout.FOR_RESULTS.fullmatch(below[0]):
+        if not below or not layout.RESULTS_FOLDER.fullmatch(below[0]):
             inner[:] = [name for name in inner if layout.is_inner_folder(name, of_results=True)]
         paths = (Path(folder, name) for name in names if layout.is_readable(name))
         yield from (path for path in paths if path.is_file() and not _store_of(path))
@@ -220,7 +220,7 @@ def _is_worth_unpacking(name: str) -> bool:
     return layout.is_readable(name) or bool(ARCHIVE.search(name))
 
 
-def units(files: list[File]) -> list[Unit]:
+def file_groups(files: list[File]) -> list[FileGroup]:
     """Groups the files that make one trajectory: a folder of events, or the last of a folder of model calls."""
     events: dict[Path, list[tuple[float, File]]] = defaultdict(list)
     calls: dict[Path, list[tuple[float, File]]] = defaultdict(list)
@@ -232,10 +232,10 @@ def units(files: list[File]) -> list[Unit]:
         elif time is not None:
             calls[file.content.parent].append((time, file))
         else:
-            found.append(Unit([file]))
-    found += [Unit(_in_order(numbered)) for numbered in events.values()]
+            found.append(FileGroup([file]))
+    found += [FileGroup(_in_order(numbered)) for numbered in events.values()]
     for *earlier, last in map(_in_order, calls.values()):
-        found.append(Unit([last], earlier))
+        found.append(FileGroup([last], earlier))
     return found
 
 

@@ -4,106 +4,142 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from swerm.collectors.imports import formats, layout, trials
-from swerm.collectors.imports.checking import flaw, plain_policy, stand_in_for_request, with_request
-from swerm.collectors.imports.companions import Predictions, head, holds_predictions, items_of
-from swerm.collectors.imports.finding import File, Unit
-from swerm.collectors.imports.findings import Findings, Found, Rejected, outline
+from swerm.collectors.imports import formats
+from swerm.collectors.imports.files import layout, trials
+from swerm.collectors.imports.files.contents import head, items_of
+from swerm.collectors.imports.files.finder import File, FileGroup
+from swerm.collectors.imports.files.predictions import Predictions, holds_predictions
+from swerm.collectors.imports.files.results import read_results
 from swerm.collectors.imports.formats import OBJECTS, SEQUENCES, Reader, reader_for
 from swerm.collectors.imports.formats.draft import SUB_AGENT, Draft, NoTrajectory, UnknownFormat
 from swerm.collectors.imports.formats.endings import why_cut_short
 from swerm.collectors.imports.ledger import Omission
-from swerm.collectors.imports.results import read_results
+from swerm.collectors.imports.read.attempts import Attempt, ReadResult, Rejected, outline
+from swerm.collectors.imports.read.checks import flaw, plain_policy, stand_in_for_request, with_request
 from swerm.collectors.sealing import actions_of, content_of, id_of, seal
-from swerm.errors import UserError
+from swerm.errors import BadLine, UserError
 from swerm.records import Trajectory, fingerprint
 
-MADE_UP = "task-"
-"""How the id of a task begins that is known by its text alone."""
 _OPENING_ITEMS = 20
+"""A file of events must show its format within this many items."""
 _AGENT_TURN = re.compile(rb'"(role|type|source|speaker|from)": ?"(assistant|agent|model|ai|gpt)"')
 _MALFORMED = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError, OSError, RecursionError)
 
 
 def _size(trajectory: Trajectory) -> int:
+    """About how many bytes it takes in a part of the store."""
     return len(trajectory.task) + sum(len(message.content) + 200 for message in trajectory.messages)
 
 
-class Reading:
+@dataclass
+class _Outcomes:
+    """What has become of the items of one file so far."""
+
+    file: File
+    count: int = 0
+    has_known_format: bool = False
+    gave_attempt: bool = False
+    omitted: list[Omission] = field(default_factory=list)
+    unknown_rows: list[int] = field(default_factory=list)
+
+    def omit(self, row: int, reason: str, *, fault: bool, names_line: bool = False) -> None:
+        self.omitted.append(Omission(self.file.name, reason, fault, row, names_line))
+
+    def start_again(self) -> None:
+        self.count, self.omitted, self.unknown_rows = 1, [], []
+
+    def omissions(self) -> list[Omission]:
+        omissions = list(self.omitted)
+        if self.has_known_format:
+            reason = "the row is in no known format"
+            omissions += [Omission(self.file.name, reason, fault=True, row=row) for row in self.unknown_rows]
+        elif not omissions:
+            omissions = [_of_unknown_format(self.file)]
+        has_rows = self.count > 1
+        return omissions if has_rows else [replace(omission, row=None) for omission in omissions]
+
+
+def _with_readers(items: Iterable[Any], outcomes: _Outcomes) -> Iterator[tuple[int, Any, Reader | None]]:
+    """Each item's number, the item, and the reader of its format if it is a trajectory.
+
+    Where one of the opening items is an event, the whole file is one item: the list of all its events.
+    """
+    opening = []
+    items = iter(items)
+    for number, item in enumerate(items, 1):
+        outcomes.count = number
+        is_opening = number <= _OPENING_ITEMS
+        if is_opening:
+            opening.append(item)
+        read = reader_for(item, OBJECTS)
+        if not read and is_opening and not outcomes.has_known_format:
+            read_events = reader_for(item, SEQUENCES)
+            if read_events:
+                outcomes.start_again()
+                yield 1, [*opening, *items], partial(_read_events, read_events)
+                return
+        yield number, item, read
+
+
+def _read_events(read: Reader, events: list[Any], path: Path) -> Draft:
+    return read(_all_readable(events), path)
+
+
+class FileReader:
     """One worker's reading. `files` are all the files of the import, by where they can be opened."""
 
     def __init__(self, predictions: Predictions, files: Mapping[Path, File]) -> None:
-        self.findings = Findings()
+        self.result = ReadResult()
         self._predictions, self._files = predictions, files
         self._trial_around = cache(trials.trial_around)
 
-    def read_unit(self, unit: Unit) -> Iterator[tuple[Trajectory, Found]]:
-        items = chain.from_iterable(items_of(file.content) for file in unit.files)
-        yield from self.read(items, unit.files[0], [*unit.files[1:], *unit.earlier])
+    def read_group(self, group: FileGroup) -> Iterator[tuple[Trajectory, Attempt]]:
+        items = chain.from_iterable(items_of(file.content) for file in group.files)
+        yield from self.read(items, group.files[0], [*group.files[1:], *group.earlier])
 
-    def read(self, items: Iterable[Any], file: File, rest: Iterable[File] = ()) -> Iterator[tuple[Trajectory, Found]]:
+    def read(self, items: Iterable[Any], file: File, rest: Iterable[File] = ()) -> Iterator[tuple[Trajectory, Attempt]]:
         """`items` are rows, or the events of one trajectory. The files of `rest` share the fate of `file`."""
-        omissions: list[Omission] = []
-        unknown: list[int] = []
-        opening: list[Any] = []
-        known = number = 0
-        gave_any = False
-        items = iter(items)
-        for number, item in enumerate(items, 1):
-            if number <= _OPENING_ITEMS:
-                opening.append(item)
+        outcomes = _Outcomes(file)
+        for number, item, read in _with_readers(items, outcomes):
             try:
                 if isinstance(item, UserError):
                     raise item
-                read = reader_for(item, OBJECTS)
-                if not read and not known and number <= _OPENING_ITEMS:
-                    read = reader_for(item, SEQUENCES)
-                    if read:
-                        # The items so far were events too, so the file has one item: their list.
-                        omissions, unknown, number = [], [], 1
-                        item = _whole([*opening, *items])
                 if read:
                     for pair in self._trajectory(read, item, file):
-                        gave_any = True
+                        outcomes.gave_attempt = True
                         yield pair
                 else:
                     self._companion(item, file)
-                known += 1
+                outcomes.has_known_format = True
             except UnknownFormat:
-                unknown.append(number)
+                outcomes.unknown_rows.append(number)
             except NoTrajectory as error:
-                known += 1
-                omissions.append(Omission(file.name, str(error), file.named, number))
+                outcomes.has_known_format = True
+                outcomes.omit(number, str(error), fault=file.named)
             except UserError as error:
-                omissions.append(Omission(file.name, str(error), True, number))
-                if len(omissions) == number == _OPENING_ITEMS and isinstance(item, UserError):
-                    del omissions[1:]  # It is not JSON Lines at all.
+                outcomes.omit(number, str(error), fault=True, names_line=isinstance(error, BadLine))
+                is_no_json = isinstance(item, UserError) and len(outcomes.omitted) == number == _OPENING_ITEMS
+                if is_no_json:  # None of its first lines is JSON, so the first error says it all.
+                    del outcomes.omitted[1:]
                     break
             except _MALFORMED as error:
-                reason = f"a field is missing or malformed ({type(error).__name__}: {error})"
-                omissions.append(Omission(file.name, reason, True, number))
-        if known:
-            omissions += [Omission(file.name, "the row is in no known format", True, row) for row in unknown]
-        elif not omissions:
-            omissions = [_of_unknown_format(file)]
-        if number <= 1:
-            omissions = [replace(omission, row=None) for omission in omissions]
-        self._account(file, rest, omissions, gave_any)
+                outcomes.omit(number, f"a field is missing or malformed ({type(error).__name__}: {error})", fault=True)
+        self._account(file, rest, outcomes.omissions(), outcomes.gave_attempt)
 
-    def _account(self, file: File, rest: Iterable[File], omissions: list[Omission], gave_any: bool) -> None:
-        ledger = self.findings.ledger
+    def _account(self, file: File, rest: Iterable[File], omissions: list[Omission], gave_attempt: bool) -> None:
+        ledger = self.result.ledger
         if file.nearby:
             return
         for omission in omissions:
-            ledger.omit(file.name, omission.reason, fault=omission.fault, row=omission.row)
+            ledger.note_omission(omission)
         for other in rest:
-            if gave_any or not omissions:
+            if gave_attempt or not omissions:
                 ledger.note_used(other.name)
             else:
                 ledger.omit(other.name, "it belongs with a file of its folder that was not read")
@@ -112,23 +148,23 @@ class Reading:
         """It counts as not read until it is found to speak of a trajectory."""
         results = read_results(item, file.name, file.path)
         if results:
-            self.findings.results.append(replace(results, nearby=file.nearby))
+            self.result.results.append(replace(results, nearby=file.nearby))
         elif not holds_predictions(item):
             raise UnknownFormat
         if not file.nearby:
-            self.findings.ledger.note_unused(file.name)
+            self.result.ledger.note_unused(file.name)
 
     def _note_used(self, content: Path) -> None:
         file = self._files.get(content)
-        self.findings.ledger.note_used(file.name if file else str(content))
+        self.result.ledger.note_used(file.name if file else str(content))
 
-    def _trajectory(self, read: Reader, value: Any, file: File) -> Iterator[tuple[Trajectory, Found]]:
+    def _trajectory(self, read: Reader, value: Any, file: File) -> Iterator[tuple[Trajectory, Attempt]]:
         """Yields nothing for a second log of an attempt."""
         draft = read(value, file.content)
         trial = self._trial_around(file.content.parent)
         if trial and draft.trajectory.instance_id not in ("", trial.task):
             trial = None
-        names = _names(draft.trajectory, trial, file.path)
+        names = _task_ids(draft.trajectory, trial, file.path)
         converted = trials.converted_form(file.content)
         is_last_request = trial and trials.is_last_request(file.path)
         trial_folder = _trial_folder(file, trial, converted)
@@ -147,7 +183,7 @@ class Reading:
             self._note_used(file.content)
             return
         if reason:
-            self.findings.rejected.append(Rejected(names))
+            self.result.rejected.append(Rejected(names))
             raise NoTrajectory(reason)
         if not file.nearby:
             for companion in draft.companions:
@@ -158,35 +194,35 @@ class Reading:
         actions, patch = actions_of(draft.trajectory), draft.trajectory.patch
         contents = {content_of(name, actions, known) for name in names for known in (patch, patch or "")}
         ids = tuple(id_of(draft.attempt, content) for content in sorted(contents))
-        self.findings.rejected.append(Rejected(names, ids, draft.attempt if draft.session and trial else "", trial))
+        self.result.rejected.append(Rejected(names, ids, draft.attempt if draft.session and trial else "", trial))
 
     def _sealed(
         self, draft: Draft, file: File, names: tuple[str, ...], run: Path, trial: Path | None
-    ) -> tuple[Trajectory, Found]:
+    ) -> tuple[Trajectory, Attempt]:
         trajectory = draft.trajectory
         predictions = self._predictions.nearest(names[0], file.path, run)
         for prediction in predictions:
-            self.findings.ledger.note_used(prediction.file)
+            self.result.ledger.note_used(prediction.file)
         # The harness judged the prediction, so it also stands in for a patch that the log has as empty.
         wants_patch = not (trajectory.patch or "").strip()
         patches = {prediction.patch for prediction in predictions} if wants_patch else set()
         if len(patches) > 1 and not file.nearby:
-            self.findings.ledger.warn(f"{file.name}: its task has predictions that differ, so it takes none of them")
+            self.result.ledger.warn(f"{file.name}: its task has predictions that differ, so it takes none of them")
         patch = patches.pop() if len(patches) == 1 else None
         trajectory = seal(trajectory, draft.attempt, actions=draft.actions, patch=patch)
-        return trajectory, Found(
+        return trajectory, Attempt(
             row=outline(trajectory),
             file=file.name,
             path=file.path,
             run=run,
             resolved=draft.resolved,
-            attempt=draft.attempt,
-            session=draft.session,
+            origin=draft.attempt,
+            is_session=draft.session,
             other_names=names[1:],
             empty_patch=trajectory.patch is not None and not trajectory.patch.strip(),
             has_patch=bool((trajectory.patch or "").strip()),
-            predictions=predictions[0].file if predictions else "",
-            predicted=patch is not None,
+            predictions_file=predictions[0].file if predictions else "",
+            took_prediction=patch is not None,
             trial=trial,
             steps=len(trajectory.messages),
             size=_size(trajectory),
@@ -195,7 +231,7 @@ class Reading:
         )
 
 
-def _whole(events: list[Any]) -> list[Any]:
+def _all_readable(events: list[Any]) -> list[Any]:
     for event in events:
         if isinstance(event, UserError):
             raise event
@@ -203,13 +239,15 @@ def _whole(events: list[Any]) -> list[Any]:
 
 
 def _exit_status_in(log: Path) -> str:
-    """A log that cannot be read is reported when its turn comes."""
+    """It is empty for a log that cannot be read. The import reads that log itself too, and reports it then."""
     with suppress(UserError, NoTrajectory, UnknownFormat, *_MALFORMED):
-        items = _whole(list(items_of(log)))
+        items = _all_readable(list(items_of(log)))
         for item in items[:_OPENING_ITEMS]:
-            if read := reader_for(item, OBJECTS):
+            read = reader_for(item, OBJECTS)
+            if read:
                 return read(item, log).trajectory.exit_status
-            if read := reader_for(item, SEQUENCES):
+            read = reader_for(item, SEQUENCES)
+            if read:
                 draft = read(items, log)
                 return "" if draft.fragment == SUB_AGENT else draft.trajectory.exit_status
     return ""
@@ -228,12 +266,12 @@ def _of_unknown_format(file: File) -> Omission:
     return Omission(file.name, "it is empty, or in no known format", bool(expected))
 
 
-def _names(trajectory: Trajectory, trial: trials.Trial | None, path: Path) -> tuple[str, ...]:
-    """The task's id, and then the ids that it would have without the trial's word or without the path's."""
+def _task_ids(trajectory: Trajectory, trial: trials.Trial | None, path: Path) -> tuple[str, ...]:
+    """The task's id, and then those under which an import that knew less, such as no trial, may have stored it."""
     if not trial and trajectory.instance_id.strip():
         return (trajectory.instance_id.strip(),)
     texts = dict.fromkeys([with_request(trajectory).task, trajectory.task])
-    made_up = [MADE_UP + fingerprint(text)[:12] for text in texts]
+    made_up = [layout.UNNAMED_TASK + fingerprint(text)[:12] for text in texts]
     names = [trial.task if trial else "", layout.task_id(path), layout.traj_stem(path), *made_up]
     return tuple(dict.fromkeys(filter(None, names)))
 
@@ -244,7 +282,7 @@ def _completed(draft: Draft, trial: trials.Trial | None, name: str, run: Path) -
         draft = trials.with_trial(replace(draft, trajectory=trajectory), trial)
         trajectory = draft.trajectory
     task = trajectory.task
-    if not task and draft.omits_request and not name.startswith(MADE_UP):
+    if not task and draft.omits_request and not name.startswith(layout.UNNAMED_TASK):
         task = stand_in_for_request(name)
     run_name = os.fsencode(run.name).decode(errors="replace")
     trajectory = replace(

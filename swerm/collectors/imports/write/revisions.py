@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from swerm.collectors.imports import formats
-from swerm.collectors.imports.checking import has_request, plain_policy
-from swerm.collectors.imports.findings import Found, Outline, outline
 from swerm.collectors.imports.formats.endings import NO_END
-from swerm.collectors.imports.holdings import Holdings
+from swerm.collectors.imports.read.attempts import Attempt, Outline, outline
+from swerm.collectors.imports.read.checks import has_request, plain_policy
+from swerm.collectors.imports.stored_rows import StoredRows
 from swerm.collectors.sealing import actions_of, amended
 from swerm.recipe import Import
 from swerm.records import Label, Trajectory, fingerprint
@@ -16,10 +16,13 @@ from swerm.support.masking import mask
 from swerm.support.parallel import by_size
 
 _USUAL_SIZE = 200_000
+"""The characters that a stored row is taken to have, to bound the memory of a batch."""
 
 
 @dataclass(frozen=True)
 class Naming:
+    """The fields of a row that the options of an import can set."""
+
     policy: str
     source: str
     held_out: bool
@@ -28,12 +31,12 @@ class Naming:
     def of(cls, row: Outline | Trajectory) -> "Naming":
         return cls(row.policy, row.source, row.held_out)
 
-    def after(self, stored: Outline) -> "Naming":
+    def keeping(self, stored: Outline) -> "Naming":
         """The stored names may be the user's, so they stay. What was held out stays held out."""
         policy = self.policy if plain_policy(stored.policy) == self.policy else stored.policy
         return Naming(policy, stored.source, self.held_out or stored.held_out)
 
-    def under(self, options: Import) -> "Naming":
+    def with_options(self, options: Import) -> "Naming":
         held_out = self.held_out or options.split == "test"
         return Naming(options.policy or self.policy, options.source or self.source, held_out)
 
@@ -44,7 +47,7 @@ class Revision:
 
     id: str
     naming: Naming
-    readings: list[Found] = field(default_factory=list)
+    readings: list[Attempt] = field(default_factory=list)
     wrong_prediction: bool = False
     """Whether the patch that it took from a predictions file may be another attempt's."""
     solved: bool = False
@@ -52,7 +55,7 @@ class Revision:
 
 
 def is_stored_as(stored: Outline, read: Outline) -> bool:
-    """A digest has a suffix where an earlier revision had taken it."""
+    """Whether the store has this reading already. A digest that an earlier revision had taken has a suffix."""
     same_text = stored.digest.partition("-")[0] == read.digest.partition("-")[0]
     return same_text and stored.finished == read.finished and Naming.of(stored) == Naming.of(read)
 
@@ -77,42 +80,56 @@ def _fullness(trajectory: Trajectory) -> tuple[object, ...]:
     )
 
 
-def _revised(revision: Revision, stored: Trajectory, records: Mapping[str, Trajectory]) -> Trajectory:
-    readings = [records[found.row.digest] for found in revision.readings]
-    fullest = max([*readings, stored], key=_fullness)
-    # A patch that came from predictions stays when the trajectory is imported again without them.
-    patches = [records[found.row.digest].patch for found in revision.readings if found.predicted]
+def _best_patch(
+    revision: Revision, stored: Trajectory, fullest: Trajectory, records: Mapping[str, Trajectory]
+) -> str | None:
+    """A prediction comes first, then a patch that is not empty, and then any that is known.
+
+    So a patch that came from predictions stays when the trajectory is imported again without them.
+    """
+    if revision.wrong_prediction:
+        return None
+    readings = [records[attempt.row.digest] for attempt in revision.readings]
+    patches = [records[attempt.row.digest].patch for attempt in revision.readings if attempt.took_prediction]
     patches += [record.patch for record in (fullest, stored) if (record.patch or "").strip()]
     patches += [record.patch for record in (*readings, stored) if record.patch is not None]
     patch = patches[0] if patches else None
-    if revision.wrong_prediction or (revision.solved and not (patch or "").strip()):
-        patch = None
+    if revision.solved and not (patch or "").strip():
+        return None
     if patch and patch != fullest.patch:  # It may be from a row that older rules masked.
-        patch = mask(patch)
+        return mask(patch)
+    return patch
+
+
+def _revised(revision: Revision, stored: Trajectory, records: Mapping[str, Trajectory]) -> Trajectory:
+    """The best of a stored row and of its new readings. `records` has the text of those, by digest."""
+    readings = [records[attempt.row.digest] for attempt in revision.readings]
+    fullest = max([*readings, stored], key=_fullness)
+    patch = _best_patch(revision, stored, fullest, records)
     run = fullest.run if stored.reader < formats.VERSION else stored.run
     # A stream knows best how the attempt ended, but only the session that printed it has the request.
     task = next((record.task for record in (fullest, *readings, stored) if has_request(record)), fullest.task)
     return amended(fullest, task=task, patch=patch, run=run, **vars(revision.naming))
 
 
-def revise(revisions: list[Revision], holdings: Holdings) -> dict[str, Outline]:
+def revise(revisions: list[Revision], stored_rows: StoredRows) -> dict[str, Outline]:
     """Returns the rows that changed, as they are now."""
     if not revisions:
         return {}
     from swerm.store import index
 
-    store = holdings.store
+    store = stored_rows.store
     changed: dict[str, Outline] = {}
     ids = [revision.id for revision in revisions]
     standing = index.trajectories(store, "held_out")
     current = {row["id"]: row for row in standing.filter(standing["id"].is_in(ids)).iter_rows(named=True)}
     taken = set(store.columns(Trajectory, "digest")["digest"])
-    ours = _our_labels(holdings, ids)
+    ours = _our_labels(stored_rows, ids)
     for batch in by_size(revisions, _size, 4 * PART_BYTES):
         digests = {current[revision.id]["digest"] for revision in batch}
         before = {record.id: record for record in store.find(Trajectory, "digest", digests)}
         read = {found.row.digest for revision in batch for found in revision.readings}
-        records = {record.digest: record for record in holdings.load(read)}
+        records = {record.digest: record for record in stored_rows.load(read)}
         rows, withdrawals = [], []
         for revision in batch:
             stored = before[revision.id]
@@ -134,33 +151,31 @@ def _size(revision: Revision) -> int:
     return sum(found.size for found in revision.readings) or _USUAL_SIZE
 
 
-def _our_labels(holdings: Holdings, ids: Iterable[str]) -> dict[str, Label]:
+def _our_labels(stored_rows: StoredRows, ids: Iterable[str]) -> dict[str, Label]:
     from swerm.store import index
 
-    ours = index.newest_labels(holdings.store)[0]
+    ours = index.newest_labels(stored_rows.store)[0]
     ours = ours.filter(ours["trajectory_id"].is_in(list(ids))).fill_null("")
     return {label["trajectory_id"]: Label(**label) for label in ours.iter_rows(named=True)}
 
 
-def carry_our_labels(successors: Mapping[str, str | None], holdings: Holdings) -> None:
+def carry_our_labels(successors: Mapping[str, str | None], stored_rows: StoredRows) -> None:
     """Our verdict is on a patch for a task. It passes to a row's successor only if both are the same."""
-    pairs = {old: new for old, new in successors.items() if new and old in holdings.rows}
+    pairs = {old: new for old, new in successors.items() if new and old in stored_rows.rows}
     if not pairs:
         return
     from swerm.store import index
 
-    ours = _our_labels(holdings, [*pairs, *pairs.values()])
+    ours = _our_labels(stored_rows, [*pairs, *pairs.values()])
     pairs = {old: new for old, new in pairs.items() if old in ours and new not in ours}
-    standing = index.trajectories(holdings.store)
+    standing = index.trajectories(stored_rows.store)
     digests = standing.filter(standing["id"].is_in([*pairs, *pairs.values()]))["digest"].to_list()
     rows = {
-        row["id"]: row for row in holdings.store.rows(Trajectory, "digest", digests, ["id", "instance_id", "patch"])
+        row["id"]: row for row in stored_rows.store.rows(Trajectory, "digest", digests, ["id", "instance_id", "patch"])
     }
-    holdings.store.add(
-        [
-            replace(ours[old], trajectory_id=new)
-            for old, new in pairs.items()
-            if rows[old]["instance_id"] == rows[new]["instance_id"]
-            and same_patch(rows[old]["patch"], rows[new]["patch"])
-        ]
-    )
+    for_successors = []
+    for old, new in pairs.items():
+        is_same_task = rows[old]["instance_id"] == rows[new]["instance_id"]
+        if is_same_task and same_patch(rows[old]["patch"], rows[new]["patch"]):
+            for_successors.append(replace(ours[old], trajectory_id=new))
+    stored_rows.store.add(for_successors)

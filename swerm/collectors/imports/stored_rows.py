@@ -5,8 +5,8 @@ from itertools import starmap
 from typing import TYPE_CHECKING, TypeVar
 
 from swerm.collectors.imports import formats
-from swerm.collectors.imports.findings import OUTLINE_FIELDS, Outline
-from swerm.collectors.imports.reading import MADE_UP
+from swerm.collectors.imports.files.layout import UNNAMED_TASK
+from swerm.collectors.imports.read.attempts import OUTLINE_FIELDS, Outline
 from swerm.records import Label, Retirement, Trajectory
 from swerm.store import Store
 
@@ -39,19 +39,21 @@ class _Records(Mapping[str, R]):
         return len(self._places)
 
 
-class Holdings:
-    """`aside` is a scratch store, for new readings of stored rows until it is known whether they replace them."""
+class StoredRows:
+    """`pending` is a scratch store, where new readings of stored rows wait until it is known which is better."""
 
-    def __init__(self, store: Store, aside: Store) -> None:
-        self.store, self.aside = store, aside
+    def __init__(self, store: Store, pending: Store) -> None:
+        self.store, self.pending = store, pending
         self.rows: Mapping[str, Outline] = {}
         """The imported rows that count, by id."""
         self.published: Mapping[str, Label] = {}
+        """The newest published label of each row, by id."""
         self.retired: set[str] = set()
-        if any(len(part) for kind in (Trajectory, Label) for part in store.scan(kind, "revision")):
-            self._survey()
+        has_rows = any(len(part) for kind in (Trajectory, Label) for part in store.scan(kind, "revision"))
+        if has_rows:
+            self._read_index()
 
-    def _survey(self) -> None:
+    def _read_index(self) -> None:
         import polars as pl  # A first import does without, and starts sooner.
 
         from swerm.store import index
@@ -72,7 +74,7 @@ class Holdings:
 
         name = pl.col("instance_id")
         chat_of_runs = (pl.col("scaffold") == "chat") & pl.col("run").is_in(list(runs))
-        misread = (pl.col("reader") < formats.VERSION) & (name.str.starts_with(MADE_UP) | chat_of_runs)
+        misread = (pl.col("reader") < formats.VERSION) & (name.str.starts_with(UNNAMED_TASK) | chat_of_runs)
         return list(starmap(Outline, self._frame.filter(name.is_in(list(tasks)) | misread).iter_rows()))
 
     def policies_without(self, ids: Collection[str]) -> set[str]:
@@ -86,7 +88,7 @@ class Holdings:
 
     def load(self, digests: Collection[str]) -> Iterator[Trajectory]:
         missing = set(digests)
-        for store in (self.aside, self.store):
+        for store in (self.pending, self.store):
             for trajectory in store.find(Trajectory, "digest", set(missing)):
                 missing.discard(trajectory.digest)
                 yield trajectory

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
+from swerm.collectors.imports.files.results import Results
 from swerm.collectors.imports.ledger import Ledger
-from swerm.collectors.imports.results import Results
 from swerm.records import Trajectory
 
 
 @dataclass(frozen=True, slots=True)
 class Outline:
-    """The narrow fields of a trajectory."""
+    """A trajectory without its text."""
 
     id: str
     digest: str
@@ -35,27 +35,31 @@ def outline(trajectory: Trajectory) -> Outline:
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class Attempt:
     """A trajectory as this import met it."""
 
     row: Outline
     file: str
+    """The name by which the user knows its file."""
     path: Path
     run: Path
+    """The folder of its run."""
     resolved: bool | None
     """The verdict that came with it."""
-    attempt: str
-    session: bool
+    origin: str
+    """What its file says that differs between runs, such as a time or a session's id. The row's id hashes it."""
+    is_session: bool
+    """Whether `origin` belongs to this attempt alone, and stays the same while its log grows."""
     other_names: tuple[str, ...]
     """The task ids that it would have had with less known of it."""
     empty_patch: bool
     has_patch: bool
     """Whether its patch is known and not empty."""
-    predictions: str
+    predictions_file: str
     """The predictions file that has a patch for its task, if one does."""
-    predicted: bool
-    """Whether it took that patch."""
+    took_prediction: bool
     trial: Path | None
+    """The folder of its Harbor or Terminal-Bench trial."""
     steps: int
     size: int
     masked: int
@@ -75,14 +79,16 @@ class Rejected:
 
 
 @dataclass
-class Findings:
-    found: list[Found] = field(default_factory=list)
+class ReadResult:
+    """All that some files gave. Each worker makes one, and they are added up."""
+
+    attempts: list[Attempt] = field(default_factory=list)
     rejected: list[Rejected] = field(default_factory=list)
     results: list[Results] = field(default_factory=list)
     ledger: Ledger = field(default_factory=Ledger)
 
-    def add(self, other: "Findings") -> None:
-        self.found += other.found
+    def add(self, other: "ReadResult") -> None:
+        self.attempts += other.attempts
         self.rejected += other.rejected
         self.results += other.results
         self.ledger.add(other.ledger)

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from swerm.collectors.imports import layout
+from swerm.collectors.imports.files import layout
 from swerm.collectors.imports.formats.draft import Draft
-from swerm.messages import dig, label, text
+from swerm.messages import dig, text
 from swerm.support.files import Row, documents
+from swerm.support.truth import parse_truth
 
 RESULT_FILES = ("result.json", "results.json")
 LOG_FOLDERS = ("agent", "agent-logs", "sessions")
@@ -31,10 +32,10 @@ def trial_from(result: Path, row: Row) -> Trial | None:
         reward = dig(row, "verifier_result", "rewards", "reward")
         failure = text(dig(row, "exception_info", "exception_type"))
         model = text(dig(row, "config", "agent", "model_name"))
-        return Trial(result, text(row["task_name"]), label(reward), failure, model=model)
+        return Trial(result, text(row["task_name"]), parse_truth(reward), failure, model=model)
     if row.get("task_id") and "is_resolved" in row:
         mode = text(row.get("failure_mode"))
-        resolved = None if mode in _TESTS_BROKE else label(row["is_resolved"])
+        resolved = None if mode in _TESTS_BROKE else parse_truth(row["is_resolved"])
         failure = "" if mode in _NO_FAILURE + _TESTS_BROKE else mode
         return Trial(result, text(row["task_id"]), resolved, failure, text(row.get("instruction")))
     return None

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import fields
 from typing import Any
 
-from swerm.collectors.imports.findings import OUTLINE_FIELDS, Outline
-from swerm.collectors.imports.holdings import Holdings
-from swerm.collectors.imports.revising import Naming, Revision, revise
+from swerm.collectors.imports.read.attempts import OUTLINE_FIELDS, Outline
+from swerm.collectors.imports.stored_rows import StoredRows
+from swerm.collectors.imports.write.revisions import Naming, Revision, revise
 from swerm.recipe import Import
 from swerm.records import Control, Label, Length, Retirement, Trajectory, Verdict
 from swerm.store import TABLES, Store, from_row
@@ -43,9 +43,9 @@ def _copy(kind: type, source: Store, target: Store) -> int:
         rows = (blanks | {name: value for name, value in row.items() if value is not None} for row in missing.values())
         records: list[Any] = [from_row(kind, row) for row in rows]
         if kind is Trajectory:
-            masked -= sum(record.masked for record in records)
+            masked_before = sum(record.masked for record in records)
             records = list(map(masked_by_todays_rules, records))
-            masked += sum(record.masked for record in records)
+            masked += sum(record.masked for record in records) - masked_before
         target.add(records)
         held.update(missing)
     return masked
@@ -58,8 +58,8 @@ def _outlines(store: Store) -> dict[str, Outline]:
     return {row[0]: Outline(*row) for row in rows.iter_rows()}
 
 
-def merge(
-    source: Store, target: Store, aside: Store, options: Import
+def merge_store(
+    source: Store, target: Store, pending: Store, options: Import
 ) -> tuple[list[tuple[Outline | None, Outline]], int]:
     """Copies every record, earlier revisions too, so that the source's manifests work on the target.
 
@@ -70,15 +70,15 @@ def merge(
     # What takes a row out of the index goes in before the row, in case the merge is interrupted.
     kinds = sorted(TABLES, key=lambda kind: kind is not Retirement)
     masked = sum(_copy(kind, source, target) for kind in kinds)
-    marks = defaultdict(set)
+    marks = defaultdict(set)  # A row that either store holds out is held out.
     for identity, held_out in target.columns(Trajectory, "id", "held_out").iter_rows():
         marks[identity].add(bool(held_out))
     merged = _outlines(target)
     rows = [merged[identity] for identity in _outlines(source) if identity in merged]
     revisions = []
     for row in rows:
-        naming = Naming(row.policy, row.source, True in marks[row.id]).under(options)
+        naming = Naming(row.policy, row.source, True in marks[row.id]).with_options(options)
         if naming != Naming.of(row) or len(marks[row.id]) > 1:
             revisions.append(Revision(row.id, naming))
-    changed = revise(revisions, Holdings(target, aside))
+    changed = revise(revisions, StoredRows(target, pending))
     return [(before.get(row.id), changed.get(row.id, row)) for row in rows], masked

@@ -1,0 +1,1 @@
+"""Works out what belongs together: attempts and their verdicts, attempts and their patches, and rows of one attempt."""
