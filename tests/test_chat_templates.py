@@ -134,7 +134,9 @@ def test_the_fingerprint_changes_only_with_the_text(with_template, template, sam
 
 def test_a_released_model_with_a_thinking_template_is_read_where_it_was_trained(with_template):
     model = RewardModel.load(with_template("qwen3_thinking_2507"))
-    assert model.tokenizer.text(model.tokenizer.renderer.render(ATTEMPT)).endswith("assistant\n<think>\n")
+    assert model.verifier.tokenizer.text(model.verifier.tokenizer.renderer.render(ATTEMPT)).endswith(
+        "assistant\n<think>\n"
+    )
 
 
 def test_a_released_manifest_with_a_thinking_template_gives_its_bytes_and_trains(
@@ -143,7 +145,7 @@ def test_a_released_manifest_with_a_thinking_template_gives_its_bytes_and_trains
     folder = with_template("qwen3_thinking_2507")
     common = ["--store", fill(store, pool()).location, "--tokenizer", folder]
     with monkeypatch.context() as released:
-        released.setattr(Tokenizer.__init__, "__defaults__", (1,))
+        released.setattr(Tokenizer.__init__, "__defaults__", (1, 1))
         assert (
             swerm("build", *common, "--max-tokens", 330, "--too-long", "shorten", "--out", tmp_path / "old").code == 0
         )
@@ -157,5 +159,5 @@ def test_a_released_manifest_with_a_thinking_template_gives_its_bytes_and_trains
             "train", "--data", tmp_path / data, "--model", folder, "--out", out, "--batch-size", 2, "--max-steps", 1
         )
         assert done.code == 0, done.err
-        tokenizer = RewardModel.load(out).tokenizer
+        tokenizer = RewardModel.load(out).verifier.tokenizer
         assert tokenizer.text(tokenizer.renderer.render(ATTEMPT)).endswith(ending)

@@ -70,7 +70,11 @@ class Tokenizer:
         return load_encoder(self._vocabulary)
 
     def wants_processes(self) -> bool:
-        """Loads the vocabulary. gigatoken holds the interpreter's lock; the others' threads do not survive a fork."""
+        """Whether to count in forked processes, and not in threads. Asking loads the vocabulary.
+
+        gigatoken holds the interpreter's lock, so threads gain nothing. The other libraries release it, and have
+        threads of their own, which do not survive a fork.
+        """
         return isinstance(self._encode, Gigatoken)
 
     def encode(self, text: str) -> Sequence[int]:

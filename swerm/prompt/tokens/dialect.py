@@ -1,7 +1,8 @@
 """Jinja as transformers sets it up for chat templates.
 
-transformers keeps this set-up private, and a plain install lacks transformers. So it is repeated here, and a test
-compares the two on every template that TRL ships.
+No library can stand in for this file. A plain install lacks transformers, whose import would also add 0.6 s to a
+command, and its templates read the real date, which would make counts and scores depend on the day. So the four things
+that it adds to Jinja are repeated here, and a test compares the two on every template that TRL ships.
 """
 
 import json

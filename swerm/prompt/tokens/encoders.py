@@ -1,10 +1,9 @@
-"""Turns text into token ids, with the fastest library that reads the vocabulary exactly."""
+"""Turns text into token ids, with gigatoken where it reads the vocabulary exactly."""
 
 import base64
 import threading
 import unicodedata
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, cast
@@ -32,11 +31,10 @@ def load_encoder(vocabulary: Vocabulary) -> Encode:
     if vocabulary.file.suffix != ".json":
         return _qwen_encoding(vocabulary.file)
     definition = _as_transformers_reads(vocabulary.file, vocabulary.config)
-    # Each library refuses the pipelines that it cannot run exactly.
-    for library in (Gigatoken, _fastokens):
-        with suppress(RuntimeError, ValueError):
-            return library(definition)
-    return reference_encoder(definition)
+    try:
+        return Gigatoken(definition)
+    except (RuntimeError, ValueError):  # It refuses the pipelines that it cannot run exactly.
+        return reference_encoder(definition)
 
 
 def _as_transformers_reads(file: Path, config: dict[str, Any]) -> str:
@@ -59,31 +57,51 @@ def _as_transformers_reads(file: Path, config: dict[str, Any]) -> str:
     return msgspec.json.encode(sections | changes).decode()
 
 
+def _byte_level_characters() -> list[str]:
+    """The 256 characters that stand for bytes in a byte-level vocabulary: printable ones as they are, then the rest."""
+    printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    others = range(0x100, 0x200 - len(printable))
+    return list(map(chr, [*printable, *others]))
+
+
+def _with_every_byte(definition: str) -> tuple[str, int]:
+    """The tokenizer with a new token for each byte that it lacks, and the id of the first of those."""
+    tokenizer = msgspec.json.decode(definition)
+    tokens = tokenizer["model"].get("vocab")
+    is_byte_level = (tokenizer.get("decoder") or {}).get("type") == "ByteLevel"
+    if not is_byte_level or not isinstance(tokens, dict):
+        raise ValueError("its vocabulary is not made of bytes")
+    first_new_id = 1 + max([*tokens.values(), *(token["id"] for token in tokenizer["added_tokens"])])
+    missing = [character for character in _byte_level_characters() if character not in tokens]
+    tokens.update({character: number for number, character in enumerate(missing, first_new_id)})
+    return msgspec.json.encode(tokenizer).decode(), first_new_id
+
+
 class Gigatoken:
+    """About 200 times as fast as `tokenizers`, with the same ids.
+
+    It needs a token for every byte, and SmolLM2 has none for some control characters. Such a vocabulary is given
+    stand-ins, and the rare text in which one turns up is left to `tokenizers`.
+    """
+
     def __init__(self, definition: str) -> None:
         import gigatoken
 
-        self._tokenizer = gigatoken.Tokenizer.from_json(definition)
+        self._first_stand_in: int | None = None
+        try:
+            self._tokenizer = gigatoken.Tokenizer.from_json(definition)
+        except (RuntimeError, ValueError):
+            completed, self._first_stand_in = _with_every_byte(definition)
+            self._tokenizer = gigatoken.Tokenizer.from_json(completed)
+        self._reference = cache(lambda: reference_encoder(definition))
         self._lock = threading.Lock()
 
     def __call__(self, text: str) -> Sequence[int]:
         with self._lock:  # Its cache admits one caller at a time.
-            return cast(Sequence[int], self._tokenizer.encode(text))
-
-
-def _fastokens(definition: str) -> Encode:
-    import fastokens
-
-    tokenizer = fastokens.Tokenizer.from_json_str(definition)
-    reference = cache(lambda: reference_encoder(definition))
-
-    def encode(text: str) -> Sequence[int]:
-        try:
-            return memoryview(tokenizer.encode_batch_flat([text])[0]).cast("I")
-        except ValueError:  # The vocabulary lacks a byte, as SmolLM2's does some control characters.
-            return reference()(text)
-
-    return encode
+            ids = self._tokenizer.encode(text)
+        if self._first_stand_in is not None and ids.max(initial=0) >= self._first_stand_in:
+            return self._reference()(text)
+        return cast(Sequence[int], ids)
 
 
 def reference_encoder(definition: str) -> Encode:
