@@ -34,22 +34,22 @@ def as_rows(tasks: Sequence[NamedTask]) -> pl.DataFrame:
     return pl.DataFrame(values, pl.Schema(schema), orient="row")
 
 
-def _is_task_of(holders: pl.DataFrame) -> pl.Expr:
-    return pl.col("task").is_in(holders["task"].unique().implode()) & (pl.col("task") != "")
+def _is_task_of(held: pl.DataFrame) -> pl.Expr:
+    return pl.col("task").is_in(held["task"].unique().implode()) & (pl.col("task") != "")
 
 
-def _is_repo_of(holders: pl.DataFrame) -> pl.Expr:
+def _is_repo_of(held: pl.DataFrame) -> pl.Expr:
     """A name that is still bare could be that of any owner's repository."""
-    held = holders.select("repo").unique().filter(pl.col("repo") != "")
-    names = held.select(bare_name(pl.col("repo")))["repo"]
     repo = pl.col("repo")
-    is_held = repo.is_in(held["repo"].implode()) | repo.is_in(names.implode())
-    return is_held | bare_name(repo).is_in(held["repo"].implode())
+    repos = held.select("repo").unique().filter(repo != "")
+    as_given = repos["repo"].implode()
+    bare = repos.select(bare_name(repo))["repo"].implode()
+    return repo.is_in(as_given) | repo.is_in(bare) | bare_name(repo).is_in(as_given)
 
 
-def _is_issue_of(holders: pl.DataFrame, rows: pl.DataFrame, issues: Issues) -> pl.Expr:
+def _is_issue_of(held: pl.DataFrame, rows: pl.DataFrame, issues: Issues) -> pl.Expr:
     """Any attempt at a task can give its text, and one attempt with a held-out text rules out its whole task."""
-    texts = pl.concat([holders["issue"], rows.filter(_is_task_of(holders))["issue"]])
+    texts = pl.concat([held["issue"], rows.filter(_is_task_of(held))["issue"]])
     has_text = pl.col("issue").is_in(issues.with_other_wordings(texts).implode()).fill_null(False)
     return has_text | _is_task_of(rows.filter(has_text))
 

@@ -69,48 +69,60 @@ class Issues:
         return pl.concat([issues, self.same.filter(pl.col("issue").is_in(issues.implode()))["other"]])
 
 
+def _unseen(rows: pl.DataFrame, column: str, seen: set[int]) -> pl.DataFrame:
+    """One row for each hash in this column that is not in `seen`, to which it is then added."""
+    rows = rows.unique(column)
+    rows = rows.filter(pl.Series([value not in seen for value in rows[column]], dtype=pl.Boolean))
+    seen.update(rows[column])
+    return rows
+
+
+def _issues_of(texts: pl.DataFrame) -> pl.DataFrame:
+    """Each text's phrases, and two hashes: `issue` of its letters alone, and `wording` of its phrases as they break."""
+    cut = pl.DataFrame(list(map(issue_in, texts["task"])), {"body": pl.String, "is_cut": pl.Boolean}, orient="row")
+    is_cut = cut["is_cut"] | texts.get_column("is_statement", default=False)
+    issues = texts.select("text", is_cut=is_cut, phrase=_phrases_of(cut["body"]))
+    letters = pl.col("phrase").list.join("")
+    issues = issues.with_columns(issue=letters.hash(), letters=letters.str.len_bytes())
+    issues = issues.filter(pl.col("letters") >= LEAST_LETTERS)
+    return issues.with_columns(wording=pl.col("phrase").list.join(" ").hash())
+
+
+def _one_row_a_phrase(issues: pl.DataFrame) -> pl.DataFrame:
+    """`is_end` marks the first and the last phrase of each text."""
+    phrases = issues.select("issue", "wording", "phrase").explode("phrase").filter(pl.col("phrase") != "")
+    wording = pl.col("wording")
+    return phrases.select(
+        "issue",
+        phrase=pl.col("phrase").hash(),
+        letters=pl.col("phrase").str.len_bytes(),
+        is_end=wording.ne_missing(wording.shift(1)) | wording.ne_missing(wording.shift(-1)),
+    )
+
+
 def _read(batches: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-    """Each row's issue, each issue's outline, and its phrases. Only hashes are kept, and each text is read once."""
+    """Each row's issue, whether each issue is known to be free of a template (`is_cut`), and its phrases.
+
+    Only hashes are kept, and each text is read once.
+    """
     rows, texts, phrases = [], [], []
     seen_texts: set[int] = set()
     seen_wordings: set[int] = set()
     for batch in batches:
         batch = batch.with_columns(pl.col("task").fill_null("")).with_columns(text=pl.col("task").hash())
         rows.append(batch.select("digest", "text"))
-        new = batch.unique("text")
-        new = new.filter(pl.Series([text not in seen_texts for text in new["text"]], dtype=pl.Boolean))
-        seen_texts.update(new["text"])
-        cut = pl.DataFrame(list(map(issue_in, new["task"])), {"body": pl.String, "is_cut": pl.Boolean}, orient="row")
-        whole = pl.col("phrase").list.join("")
-        is_cut = cut["is_cut"] | new.get_column("is_statement", default=False)
-        new = new.select("text", is_cut=is_cut, phrase=_phrases_of(cut["body"]))
-        new = new.with_columns(issue=whole.hash(), letters=whole.str.len_bytes())
-        new = new.filter(pl.col("letters") >= LEAST_LETTERS).with_columns(
-            wording=pl.col("phrase").list.join(" ").hash()
-        )
-        texts.append(new.select("text", "issue", "is_cut"))
-        new = new.unique("wording")
-        new = new.filter(pl.Series([wording not in seen_wordings for wording in new["wording"]], dtype=pl.Boolean))
-        seen_wordings.update(new["wording"])
-        each = new.select("issue", "wording", "phrase").explode("phrase").filter(pl.col("phrase") != "")
-        wording = pl.col("wording")
-        phrases.append(
-            each.select(
-                "issue",
-                phrase=pl.col("phrase").hash(),
-                letters=pl.col("phrase").str.len_bytes(),
-                is_end=wording.ne_missing(wording.shift(1)) | wording.ne_missing(wording.shift(-1)),
-            )
-        )
+        issues = _issues_of(_unseen(batch, "text", seen_texts))
+        texts.append(issues.select("text", "issue", "is_cut"))
+        phrases.append(_one_row_a_phrase(_unseen(issues, "wording", seen_wordings)))
     all_texts = pl.concat(texts)
     of_row = pl.concat(rows).unique("digest").join(all_texts, "text").select("digest", "issue")
     return of_row, all_texts.group_by("issue").agg(pl.col("is_cut").any()), pl.concat(phrases)
 
 
-def _contained(phrases: pl.DataFrame, outlines: pl.DataFrame) -> pl.DataFrame:
+def _contained(phrases: pl.DataFrame, cut_issues: pl.DataFrame) -> pl.DataFrame:
     """The pairs of issues of which one holds the other. `phrases` has no template's phrases."""
     phrases = phrases.filter(pl.col("letters") >= LEAST_LETTERS)
-    sizes = phrases.group_by("issue").agg(size=pl.col("letters").sum()).join(outlines, "issue")
+    sizes = phrases.group_by("issue").agg(size=pl.col("letters").sum()).join(cut_issues, "issue")
     shared = phrases.filter(pl.col("phrase").is_duplicated())
     pairs = shared.join(shared, "phrase", suffix="_other").filter(pl.col("issue") != pl.col("issue_other"))
     pairs = pairs.group_by("issue", other="issue_other").agg(
@@ -125,7 +137,7 @@ def _contained(phrases: pl.DataFrame, outlines: pl.DataFrame) -> pl.DataFrame:
     return pairs.filter(is_same).select("issue", "other")
 
 
-def _repeated(phrases: pl.DataFrame, common: pl.DataFrame, outlines: pl.DataFrame) -> pl.DataFrame:
+def _repeated(phrases: pl.DataFrame, common: pl.DataFrame, cut_issues: pl.DataFrame) -> pl.DataFrame:
     """Pairs, in both orders, of an issue with no template around it and each text that holds it.
 
     Many attempts with ids and texts of their own make their issue's phrases `common`, as a template's are. But a
@@ -135,7 +147,7 @@ def _repeated(phrases: pl.DataFrame, common: pl.DataFrame, outlines: pl.DataFram
     phrases = phrases.filter(pl.col("letters") >= LEAST_LETTERS).join(
         common.filter(~is_of_few_issues), "phrase", "anti"
     )
-    candidates = outlines.filter("is_cut").join(phrases.join(common, "phrase", "semi"), "issue", "semi")
+    candidates = cut_issues.filter("is_cut").join(phrases.join(common, "phrase", "semi"), "issue", "semi")
     own = phrases.join(candidates, "issue", "semi").with_columns(size=pl.col("letters").sum().over("issue"))
     pairs = own.filter(pl.col("size") >= LEAST_REPEATED_LETTERS).join(phrases.select("phrase", other="issue"), "phrase")
     pairs = pairs.group_by("issue", "other", "size").agg(pl.col("letters").sum())
@@ -143,12 +155,8 @@ def _repeated(phrases: pl.DataFrame, common: pl.DataFrame, outlines: pl.DataFram
     return pl.concat([pairs.select("issue", "other"), pairs.select(issue="other", other="issue")])
 
 
-def find_issues(rows: pl.DataFrame, batches: Iterable[pl.DataFrame]) -> Issues:
-    """`rows` have `digest`, `repo` and the id as `task`. Batches, at least one, have `digest` and the `task` text.
-
-    A batch of tasks' own statements, which have no scaffold's template, says so in the column `is_statement`.
-    """
-    of_row, outlines, phrases = _read(batches)
+def _uses(rows: pl.DataFrame, of_row: pl.DataFrame) -> pl.DataFrame:
+    """For each issue: the first task that has it (`owner`), and how many tasks and repositories do."""
     uses = rows.select("digest", "task", "repo").join(of_row, "digest")
     uses = uses.group_by("issue").agg(
         owner=pl.col("task").min(),
@@ -159,19 +167,35 @@ def find_issues(rows: pl.DataFrame, batches: Iterable[pl.DataFrame]) -> Issues:
     )
     # One sentence for every task, such as "Solve the issue in ISSUE.md", is no issue.
     is_everywhere = (pl.col("repos") >= 3) & (2 * pl.col("tasks") > rows["task"].n_unique())
-    uses = uses.filter((pl.col("repos") <= MOST_SHARERS) & ~is_everywhere)
-    owners = uses.select("issue", pl.col("owner", "repo").rank("dense")).join(outlines, "issue")
-    phrases = phrases.group_by("issue", "phrase").agg(pl.col("letters").first(), pl.col("is_end").any())
-    sharers = phrases.filter(pl.col("phrase").is_duplicated()).join(owners, "issue")
-    common = sharers.group_by("phrase").agg(
+    return uses.filter((pl.col("repos") <= MOST_SHARERS) & ~is_everywhere)
+
+
+def _common_phrases(phrases: pl.DataFrame, uses: pl.DataFrame, cut_issues: pl.DataFrame) -> pl.DataFrame:
+    """The phrases that so many tasks share that they look like a template's."""
+    owners = uses.select("issue", pl.col("owner", "repo").rank("dense")).join(cut_issues, "issue")
+    shared = phrases.filter(pl.col("phrase").is_duplicated()).join(owners, "issue")
+    counts = shared.group_by("phrase").agg(
         owners=pl.col("owner").n_unique(),
         cut_owners=pl.col("owner").filter("is_cut").n_unique(),
         repos=pl.col("repo").n_unique(),
     )
-    common = common.filter(pl.col("owners") > MOST_SHARERS)
-    repeated = _repeated(phrases.join(uses, "issue", "semi"), common, outlines)
-    phrases = phrases.join(common, "phrase", "anti")
-    uses = uses.join(pl.concat([phrases.select("issue"), repeated.select("issue")]), "issue", "semi")
+    return counts.filter(pl.col("owners") > MOST_SHARERS)
+
+
+def find_issues(rows: pl.DataFrame, batches: Iterable[pl.DataFrame]) -> Issues:
+    """`rows` have `digest`, `repo` and the id as `task`. Batches, at least one, have `digest` and the `task` text.
+
+    A batch of tasks' own statements, which have no scaffold's template, says so in the column `is_statement`.
+    """
+    of_row, cut_issues, phrases = _read(batches)
+    uses = _uses(rows, of_row)
+    phrases = phrases.group_by("issue", "phrase").agg(pl.col("letters").first(), pl.col("is_end").any())
+    common = _common_phrases(phrases, uses, cut_issues)
+    repeated = _repeated(phrases.join(uses, "issue", "semi"), common, cut_issues)
+
+    # A text that is all template holds no issue.
+    own_phrases = phrases.join(common, "phrase", "anti")
+    uses = uses.join(pl.concat([own_phrases.select("issue"), repeated.select("issue")]), "issue", "semi")
     compared = uses.sort("first_row").group_by("owner").head(MOST_WORDINGS).select("issue")
-    same = _contained(phrases.join(compared, "issue", "semi"), outlines)
+    same = _contained(own_phrases.join(compared, "issue", "semi"), cut_issues)
     return Issues(of_row.join(uses, "issue", "semi"), pl.concat([same, repeated]))

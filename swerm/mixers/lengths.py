@@ -15,7 +15,7 @@ from swerm.support.parallel import by_size, ordered_map
 from swerm.support.progress import Progress
 
 logger = logging.getLogger(__name__)
-BODY = ["digest", "id", "task", "messages", "patch", "masking"]
+_COLUMNS_OF_PROMPT = ["digest", "id", "task", "messages", "patch", "masking"]
 SAVE_EVERY = 5000
 
 
@@ -55,7 +55,7 @@ def with_lengths(rows: pl.DataFrame, store: Store, tokenizer: Tokenizer, workers
 
     if missing:
         fork = tokenizer.wants_processes()
-        parts = store.rows_by_part(Trajectory, "digest", missing, BODY)
+        parts = store.rows_by_part(Trajectory, "digest", missing, _COLUMNS_OF_PROMPT)
         progress = Progress("Counting tokens", len(missing))
         for group in by_size(ordered_map(count, range(len(parts)), workers, fork=fork), len, SAVE_EVERY):
             lengths = [length for part in group for length in part]

@@ -23,7 +23,7 @@ from swerm.support.names import public_name
 from swerm.support.parallel import by_size
 
 TEXT_BATCH_BYTES = 32 << 20
-_KINDS = ["split", "source", "policy", "resolved", "origin"]
+_COUNTED_BY = ["split", "source", "policy", "resolved", "origin"]
 
 
 @dataclass(frozen=True)
@@ -66,15 +66,20 @@ def split_store(store: Store, recipe: Recipe, named: Sequence[NamedTask]) -> tup
     return rows.drop_nulls("resolved").with_columns(origin=origin), unlabelled, pinned
 
 
+def _rank(row_id: str, seed: int) -> int:
+    """A row's place in a random order. The mix takes rows with low ranks first."""
+    return int.from_bytes(hashlib.sha256(f"{seed} {row_id}".encode()).digest()[:8])
+
+
 def candidates(rows: pl.DataFrame, unlabelled: int, store: Store, recipe: Recipe, workers: int) -> Candidates:
     tokenizer = Tokenizer(recipe.tokenizer)
     train, drops = filter_training(rows, recipe.mix, index.failed_controls(store)["instance_id"].to_list())
     kept = pl.concat([train, rows.filter(pl.col("split") != "train")])  # Only these need counting.
     counted = with_lengths(kept, store, tokenizer, workers).drop_nulls("num_tokens")
-    ranks = [int.from_bytes(hashlib.sha256(f"{recipe.seed} {name}".encode()).digest()[:8]) for name in counted["id"]]
-    # Each mix sorts these rows again, so they keep few columns, and their order is in numbers.
+    ranks = [_rank(row_id, recipe.seed) for row_id in counted["id"]]
+    # Each mix sorts these rows again. That is quicker with few columns, and with a number in place of the id.
     counted = counted.with_columns(rank=pl.Series(ranks, dtype=pl.UInt64), position=pl.col("id").rank("ordinal"))
-    counted = counted.select(*_KINDS, "task", "digest", "num_tokens", "rank", "position").sort("rank")
+    counted = counted.select(*_COUNTED_BY, "task", "digest", "num_tokens", "rank", "position").sort("rank")
     train, held_out = counted.filter(split="train"), counted.filter(pl.col("split") != "train")
     fitting = train.filter((pl.col("num_tokens") <= recipe.mix.max_tokens) | (recipe.mix.too_long == "shorten"))
     drops |= {"the tokenizer cannot count it": len(kept) - len(counted), "too long": len(train) - len(fitting)}
@@ -82,16 +87,22 @@ def candidates(rows: pl.DataFrame, unlabelled: int, store: Store, recipe: Recipe
     return Candidates(tokenizer, recipe.seed, rate, fitting, held_out, {"no label": unlabelled} | drops)
 
 
+def _pins_by_split(rows: pl.DataFrame) -> dict[str, list[Pin]]:
+    pins = {}
+    for split in SPLITS:
+        of_split = rows.filter(split=split).select("digest", "resolved", "num_tokens")
+        if len(of_split):
+            pins[split] = list(starmap(Pin, of_split.iter_rows()))
+    return pins
+
+
 def make_manifest(pool: Candidates, mix: Mix) -> tuple[Manifest, pl.DataFrame]:
     """The manifest, and its training rows."""
-    capped = balance.cap(pool.train, mix)
+    capped = balance.cap_per_task(pool.train, mix)
     train = balance.balance(capped, mix, pool.drops[UNSOLVED])
     drops = pool.drops | {"over the cap for a task": len(pool.train) - len(capped), "balance": len(capped) - len(train)}
     # In the order of their ids, which are hashes: the rows are shuffled, and keep their order as the set grows.
     rows = pl.concat([train, pool.held_out]).sort("position")
-    pins = rows.select("split", "digest", "resolved", "num_tokens").partition_by(
-        "split", as_dict=True, include_key=False
-    )
     manifest = Manifest(
         name=mix.name,
         tokenizer=pool.tokenizer.name,
@@ -102,8 +113,8 @@ def make_manifest(pool: Candidates, mix: Mix) -> tuple[Manifest, pl.DataFrame]:
         settings=mix.model_dump(mode="json", exclude={"out", "name", "tokenizer", "pool"}, exclude_defaults=True),
         resolve_rate=pool.resolve_rate,
         drops={reason: count for reason, count in drops.items() if count},
-        counts=rows.group_by(_KINDS).len("rows").sort(_KINDS).to_dicts(),
-        splits={s: list(starmap(Pin, pins[s,].iter_rows())) for s in SPLITS if (s,) in pins},
+        counts=rows.group_by(_COUNTED_BY).len("rows").sort(_COUNTED_BY).to_dicts(),
+        splits=_pins_by_split(rows),
         masking=masking.VERSION,
     )
     return without_local_paths(manifest), train

@@ -34,7 +34,7 @@ def with_full_repos(rows: pl.DataFrame) -> pl.DataFrame:
     keys = {name: repo_key(name) for name in rows["repo"].drop_nulls().unique()}
     rows = rows.with_columns(pl.col("repo").fill_null("").replace(keys))
     unnamed = rows.filter(~pl.col("repo").str.contains("/", literal=True))["task"].unique()
-    from_ids = {task: repo for task in unnamed if "__" in task and (repo := upstream_repo(task))}
+    from_ids = {task: upstream_repo(task) or None for task in unnamed if "__" in task}
     from_id = pl.col("task").replace_strict(from_ids, default=None, return_dtype=pl.String)
     rows = rows.with_columns(repo=pl.coalesce(from_id, "repo"))
     full_names: dict[str, list[str]] = {}

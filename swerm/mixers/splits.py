@@ -6,12 +6,14 @@ from swerm.errors import UserError
 from swerm.mixers.spelling import repo_key
 from swerm.recipe import Mix
 from swerm.records import Task, fingerprint
+from swerm.support.task_ids import canonical_id
 
 DEFAULT_SHARE = 0.1
 BOTH_LABELS = {True, False}
 
 
 def _position(group: str) -> float:
+    """A number from 0 to 1 that depends on the name alone."""
     return int(fingerprint("split", group), 16) / 16**32
 
 
@@ -21,7 +23,9 @@ def _named(mix: Mix) -> set[str]:
 
 def _in_validation(groups: list[str], mix: Mix) -> set[str]:
     named = _named(mix)
-    share = (0 if named else DEFAULT_SHARE) if mix.validation_share is None else mix.validation_share
+    share = mix.validation_share
+    if share is None:
+        share = 0 if named else DEFAULT_SHARE
     # A bare name, on either side, stands for the repository of that name.
     bare_names = {name.rpartition("/")[2] for name in named}
     return {
@@ -32,11 +36,15 @@ def _in_validation(groups: list[str], mix: Mix) -> set[str]:
 
 
 def is_held_out(task: Task, mix: Mix) -> bool:
-    return bool(_in_validation([(mix.split_by == "repo" and task.repo) or task.instance_id.lower()], mix))
+    group = task.repo if mix.split_by == "repo" and task.repo else canonical_id(task.instance_id)
+    return bool(_in_validation([group], mix))
 
 
 def _group(mix: Mix) -> pl.Expr:
-    """Some exports give each attempt an id of its own and no repository. Their issue's text keeps them together."""
+    """What goes into a split as a whole: a repository, or else a task.
+
+    Some exports give each attempt an id of its own and no repository. Their issue's text keeps those together.
+    """
     task, has_repo = pl.col("task"), pl.col("repo") != ""
     goes_by_text = ~has_repo & pl.col("issue").is_not_null() & ~task.is_in(list(_named(mix)))
     first_id = task.filter(goes_by_text).min().over("issue")

@@ -68,7 +68,7 @@ def _entries(header: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _is_ours(name: str, entry: dict[str, Any], body: str) -> bool:
-    """The user may have deleted the section. The entry is still ours while it names only our shards."""
+    """An entry of the header is ours if its section is in the card, or if it names only our shards."""
     files = entry.get("data_files") or []
     paths = [file.get("path") if isinstance(file, dict) else file for file in files]
     our_paths = [f"{name}/{split}-*.parquet" for split in SPLITS] + [_POOL_FILES]
@@ -106,7 +106,8 @@ def _with_default(entries: dict[str, dict[str, Any]], body: str) -> list[dict[st
                 "that is named `default`. Give this one another `name` under [mix]."
             )
         return list(entries.values())
-    chosen = "default" if "default" in entries else marked or min(entries, key=lambda name: name == POOL, default=None)
+    pool_last = sorted(entries, key=lambda name: name == POOL)
+    chosen = "default" if "default" in entries else marked or next(iter(pool_last), None)
     unmarked = {name: {key: entry[key] for key in entry if key != "default"} for name, entry in entries.items()}
     return [entry | ({"default": True} if name == chosen else {}) for name, entry in unmarked.items()]
 

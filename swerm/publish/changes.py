@@ -33,22 +33,25 @@ class Changes:
 def plan_changes(repository: Repository, folder: Path, parts: list[Part], overwrite: bool) -> Changes:
     changes = Changes()
     for part in parts:
-        _replace(changes, repository, part, overwrite)
+        _replace_part(changes, repository, part, overwrite)
     if repository.type == "dataset":
         configs = [part.folder for part in parts]
-        dropped = [POOL] if POOL not in configs and _drop_pool(changes, repository, configs) else []
+        dropped = []
+        if POOL not in configs and _drop_pool(changes, repository, configs):
+            dropped.append(POOL)
         card = merged_card(_card_to_extend(repository, folder), folder, repository.id, configs, dropped)
         changes.put(repository, CARD, File.of(card.encode()))
     return changes
 
 
 def _ours(repository: Repository, part: Part, earlier: Work | None) -> set[str]:
+    """The part's files in the repository that are still as swerm pushed them."""
     pushed = earlier.files if earlier else {}
     present = (name for name in repository.names_in(part) if name in pushed)
     return {name for name in present if repository.is_unchanged(part.path_of(name), pushed[name])}
 
 
-def _replace(changes: Changes, repository: Repository, part: Part, overwrite: bool) -> None:
+def _replace_part(changes: Changes, repository: Repository, part: Part, overwrite: bool) -> None:
     earlier = repository.work_at(part)
     if part.kind is kinds.MODEL and earlier and earlier.key != part.key and not overwrite:
         raise Occupied(
@@ -72,6 +75,13 @@ def _replace(changes: Changes, repository: Repository, part: Part, overwrite: bo
             )
     for name, file in files.items():
         changes.put(repository, part.path_of(name), file)
+    _delete_stale_and_record(changes, repository, part, files, ours)
+
+
+def _delete_stale_and_record(
+    changes: Changes, repository: Repository, part: Part, files: dict[str, File], ours: set[str]
+) -> None:
+    """Deletes those of our earlier files that are not among `files`, and sends the record that lists `files`."""
     record_path = part.path_of(part.kind.record_name)
     is_recorded = record_path in repository.files
     # With no record, a name is the only evidence that a file is ours, so it stays unless it would do harm.

@@ -46,16 +46,19 @@ class Part:
 def parts_of(folder: Path) -> list[Part]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Name one that `swerm build` or `swerm train` wrote.")
-    if names := configs_in(folder):
+    names = configs_in(folder)
+    model = None if names else finished_work(folder, kinds.MODEL)
+    if names:
         configs = [name for name in names if name != POOL]
         parts = [_shards(folder / name) for name in configs]
         last_build = finished_work(folder, kinds.DATASET)
-        if POOL in names and (last_build is None or last_build.details.get("pool")):
+        pool_is_current = last_build is None or last_build.details.get("pool")
+        if POOL in names and pool_is_current:
             key, files = _as_built(folder / POOL, kinds.POOL)
             parts.append(Part(kinds.POOL, POOL, key, files, {"configs": configs}))
         if parts:
             return parts
-    elif model := finished_work(folder, kinds.MODEL):
+    if model:
         files = {name: File.of(source) for name, source in published_files(folder).items()}
         return [Part(kinds.MODEL, "", model.key, files)]
     raise UserError(f"{folder} is neither a built data set nor a trained model. Run `swerm build` or `swerm train`.")
@@ -69,7 +72,8 @@ def _as_built(folder: Path, kind: Kind) -> tuple[str, dict[str, File]]:
     for name, built in work.files.items():
         path = folder / name
         file = File.of(path) if path.is_file() else None
-        if file is None or (built and built.sha256 and built != file.content):
+        has_recorded_hash = built and built.sha256
+        if file is None or (has_recorded_hash and built != file.content):
             raise UserError(f"{path} is not as swerm built it. Delete that file, and run `swerm build` again.")
         files[name] = file
     return work.key, files

@@ -15,7 +15,6 @@ from huggingface_hub.errors import (
     RepositoryNotFoundError,
 )
 from huggingface_hub.utils.tqdm import disable_progress_bars
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from swerm.errors import UserError
 from swerm.outputs import kinds
@@ -26,6 +25,7 @@ from swerm.publish.secrets import find_secret
 from swerm.store.manifest import FILE, Manifest, load_manifest
 from swerm.support.masking import mask
 from swerm.support.parallel import cores, ordered_map
+from swerm.support.retries import with_retries
 
 logger = logging.getLogger(__name__)
 FIRST_WAIT = 2.0
@@ -36,21 +36,14 @@ def _is_passing(error: BaseException) -> bool:
     """A commit that raced another (409, 412), a rate limit, or trouble at the Hub or on the way there."""
     if isinstance(error, HfHubHTTPError):
         return error.response.status_code in (408, 409, 412, 429) or error.response.status_code >= 500
-    return isinstance(
-        error, httpx2.TransportError | LocalEntryNotFoundError
-    )  # A download that failed gives the latter.
+    # A download that failed raises LocalEntryNotFoundError.
+    return isinstance(error, httpx2.TransportError | LocalEntryNotFoundError)
 
 
 def _retried(repo_id: str, call: Callable[[], R]) -> R:
     disable_progress_bars()
-    retrying = Retrying(
-        retry=retry_if_exception(_is_passing),
-        wait=wait_random_exponential(FIRST_WAIT, max=120, min=FIRST_WAIT),
-        stop=stop_after_attempt(8),
-        reraise=True,
-    )
     try:
-        return retrying(call)
+        return with_retries(call, _is_passing, attempts=8, first_wait=FIRST_WAIT, longest_wait=120)
     except (httpx2.HTTPError, HFValidationError, LocalEntryNotFoundError, RuntimeError) as error:
         raise UserError(
             f"The push to {repo_id} failed: {mask(' '.join(str(error).split()))[:300]} "

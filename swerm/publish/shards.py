@@ -52,7 +52,8 @@ def stored_rows(store: Store, digests: Collection[str], beside: Path) -> Iterato
         spill = Spill(file)
         for row in store.rows(Trajectory, "digest", digests):
             spill[row["digest"]] = msgspec.msgpack.encode(row)
-        if missing := len(digests) - len(spill):
+        missing = len(digests) - len(spill)
+        if missing:
             raise UserError(f"{store.location} lacks {missing:,} of the manifest's rows. Name the store that made it.")
         yield lambda digest: msgspec.msgpack.decode(spill[digest])
 
@@ -88,18 +89,23 @@ def _masked_fit(trajectory: Trajectory, tokenizer: Tokenizer, limit: int, length
         room -= clean_length - limit
 
 
+def _check_not_masked_since(stored: Trajectory, pin: Pin, tokenizer: Tokenizer) -> None:
+    """A manifest from before masking was versioned pins the rows as they were stored."""
+    may_have_changed = stored.masking and stored.masked
+    if may_have_changed and tokenizer.count(tokenizer.renderer.render(stored)) != pin.num_tokens:
+        raise UserError(
+            f"Trajectory {stored.id} was masked after this manifest was made, so this pool cannot give its old "
+            "bytes. Name the store that made the manifest, or build a new split."
+        )
+
+
 def _row(stored: Trajectory, pin: Pin, manifest: Manifest, tokenizer: Tokenizer) -> dict[str, Any]:
     if manifest.masking:
         trajectory = with_public_names(masked_by_todays_rules(stored))
         prompt, length, shortened = _masked_fit(trajectory, tokenizer, manifest.max_tokens, pin.num_tokens)
     else:
         trajectory = stored
-        was_masked_since = stored.masking and stored.masked
-        if was_masked_since and tokenizer.count(tokenizer.renderer.render(stored)) != pin.num_tokens:
-            raise UserError(
-                f"Trajectory {stored.id} was masked after this manifest was made, so this pool cannot give its old "
-                "bytes. Name the store that made the manifest, or build a new split."
-            )
+        _check_not_masked_since(stored, pin, tokenizer)
         prompt, length, shortened = tokenizer.fit(trajectory, manifest.max_tokens, pin.num_tokens)
     return {name: getattr(trajectory, name) for name in [*_ORIGIN, "finished"]} | {
         "trajectory_id": trajectory.id,

@@ -20,7 +20,7 @@ class _Versioned(msgspec.Struct):
 
 
 class Pin(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    """One row. There can be millions, which the garbage collector would go through again and again."""
+    """One row. There can be millions, so the garbage collector is told not to track them."""
 
     digest: str
     resolved: bool

@@ -118,7 +118,7 @@ def test_a_split_has_its_ratio_and_lies_inside_a_larger_one(rows, yes, no, total
     frame = pl.DataFrame(rows, ["resolved", "policy"], orient="row").with_row_index("rank")
     for within in (None, "policy"):
         mix = Mix(ratio=(yes, no), balance_within=within)
-        largest = balance.largest(frame, mix)
+        largest = balance.largest_split(frame, mix)
         assert largest["resolved"].sum() * no == (~largest["resolved"]).sum() * yes
         if total > len(largest):
             with pytest.raises(UserError):

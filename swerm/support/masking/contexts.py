@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from swerm.support.masking.named import KEY_OWNERS, VARIANTS, is_key_near_name, is_named_secret
 from swerm.support.masking.values import (
-    CHANCE,
+    SIGNS_OF_RANDOMNESS,
     Span,
     is_generated,
     is_key,
@@ -29,7 +29,8 @@ _NO_HINT = re.compile(
 )
 _SENTENCE = re.compile(r"pass|\b(?:the|not|must|for|and|was|too|are|field|required)\b")
 
-# A value is judged by its first 200 characters, which keeps the time linear.
+_JUDGED_CHARACTERS = 200
+"""A value is judged by its start, which keeps the time linear. The patterns below take no more than this."""
 _QUOTED = r"""(?P<quote>["'`])(?P=quote){0,15}+(?P<quoted>(?:(?!(?P=quote))\S){5,200}+)(?!\ +\w)"""
 _BARE = r"""(?P<bare>[^\s"'`\\,;<>=](?:[^\s"'`\\,;<>]|[;<>](?=\w)(?![\w ]{1,30}=)){4,199}+)"""
 _VALUE = f"(?:[bru]?{_QUOTED}|{_BARE})"
@@ -75,7 +76,7 @@ class Context:
             is_mask = text.startswith("[MASKED", start) or text.endswith("[MASKED ", 0, found.start())
             if start >= masked_to and value and not is_mask and self.judge(found, value):
                 masked_to = start + len(value)
-                if len(value) == 200:
+                if len(value) == _JUDGED_CHARACTERS:
                     rest = _REST_OF_VALUE.match(text, end)
                     masked_to = rest.end() if rest else end
                 yield start, masked_to
@@ -232,7 +233,7 @@ CONTEXTS = [
     ),
     # A generated key with any words between it and a telling one. Unlike a hash, it has letters of both cases.
     Context(
-        rf"{_HINT}{_LINE}(?:(?:\n|\\+n){_LINE})?(?-i:{CHANCE})",
+        rf"{_HINT}{_LINE}(?:(?:\n|\\+n){_LINE})?(?-i:{SIGNS_OF_RANDOMNESS})",
         r"(?<![\w/.~$%@])(?<![^\n][+-])(?=(?P<bare>[\w/][\w+/-]{19,63}+={0,2})(?![\w+/=(-]|\.\w))",
         _is_hinted_at,
         spans_lines=True,

@@ -40,7 +40,7 @@ _OPERATION = re.compile(
 
 
 def _kind_of(name: str) -> str:
-    """What a name says that it holds: a `password`, a `key`, `perhaps` a key, or nothing."""
+    """What a name says that it holds: "password", "key", "perhaps a key", or "" for no secret."""
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[. -]", "_", name).lower().strip("_")
     for kind, pattern in (("password", _PASSWORD_NAME), ("key", _CREDENTIAL_NAME)):
         found = pattern.search(words)
@@ -49,7 +49,7 @@ def _kind_of(name: str) -> str:
                 return kind
             found = pattern.search(words, found.start() + 1)
     is_setting = _ENVIRONMENT_NAME.fullmatch(name) and not _NO_SECRET_SETTING.search(name)
-    return "perhaps" if is_setting and _SECRET_SETTING.search(name) else ""
+    return "perhaps a key" if is_setting and _SECRET_SETTING.search(name) else ""
 
 
 def _is_argument(found: re.Match[str], value: str) -> bool:
@@ -58,11 +58,8 @@ def _is_argument(found: re.Match[str], value: str) -> bool:
 
 def _is_callee(name: str) -> bool:
     is_word = len(name) >= 3 and name.strip("_").isalpha() and word_share(name) == 1
-    return (
-        is_word
-        or bool(re.fullmatch(r"[a-z_]\w{2,}\.[a-z_][a-z_0-9]{3,}", name))
-        or (len(name) >= 6 and not is_random(name))
-    )
+    is_method = bool(re.fullmatch(r"[a-z_]\w{2,}\.[a-z_][a-z_0-9]{3,}", name))
+    return is_word or is_method or (len(name) >= 6 and not is_random(name))
 
 
 def _is_code(found: re.Match[str], value: str) -> bool:
@@ -96,12 +93,13 @@ def is_named_secret(found: re.Match[str], value: str) -> bool:
     is_bare = not found["quoted"]
     is_setting = bool(_ENVIRONMENT_NAME.fullmatch(name))
     is_in_environment = is_setting and found.string.startswith("=", found.end("name"))
-    if is_bare and is_in_environment and kind == "password" and not re.search(r"^[(\[]|\w{6}[(\[]", value):
+    has_call_or_brackets = re.search(r"^[(\[]|\w{6}[(\[]", value)
+    if is_bare and is_in_environment and kind == "password" and not has_call_or_brackets:
         is_constant = re.fullmatch(r"(?:\w+\.)?[A-Z_]+", value)
         return len(value) >= 6 and not _is_argument(found, value) and not is_constant and is_password(value)
     if is_bare and _is_code(found, value):
         return False
-    if kind == "perhaps":
+    if kind == "perhaps a key":
         return is_long_key(value)
     # Test reports, parsers and tokenizers use these words too.
     word = name.rpartition(".")[2].lower()

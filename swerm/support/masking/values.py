@@ -6,7 +6,9 @@ from urllib.parse import unquote
 Span = tuple[int, int]
 
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
-CHANCE = r"[A-Z][0-9]+[a-z]|[0-9][A-Z][a-z]?[A-Z0-9][a-z]|[a-z][A-Z][a-z]?[A-Z][a-z]?[A-Z0-9]|[0-9][a-z]{1,2}[A-Z]"
+SIGNS_OF_RANDOMNESS = (
+    r"[A-Z][0-9]+[a-z]|[0-9][A-Z][a-z]?[A-Z0-9][a-z]|[a-z][A-Z][a-z]?[A-Z][a-z]?[A-Z0-9]|[0-9][a-z]{1,2}[A-Z]"
+)
 """Runs of characters that nearly every generated key has, and few names."""
 _VOWELS = frozenset("aeiouy")
 _UNSPEAKABLE = re.compile(r"[^aeiouy]{5}|q[^ul]|[jvx][^aeiouycpt]|[^aeiouybn]j")
@@ -115,7 +117,7 @@ def is_key(value: str) -> bool:
 def is_generated(value: str) -> bool:
     """For a value with little context: small letters, capitals and digits in turn, with no prefix as an id has."""
     has_every_kind = all(re.search(kind, value) for kind in ("[a-z]", "[A-Z]", "[0-9]"))
-    changes_often = re.search(CHANCE, value) and len(_PIECE.findall(value)) * 3 > len(value)
+    changes_often = re.search(SIGNS_OF_RANDOMNESS, value) and len(_PIECE.findall(value)) * 3 > len(value)
     return bool(has_every_kind and changes_often) and not re.match("[a-z]{3,}[_/-]", value) and is_key(value)
 
 
