@@ -1,7 +1,9 @@
 """What a training or a study gave."""
 
 from swerm.display.console import say, table
-from swerm.evaluation.figures import brief
+from swerm.display.evaluate import show_table
+from swerm.evaluation import summary
+from swerm.evaluation.headline import headline_of
 from swerm.evaluation.tables import read_scores
 from swerm.stages.train import Trained
 
@@ -15,12 +17,12 @@ def show_train(trained: Trained | None) -> None:
     if trained.scores is None:
         say("There are no held-out scores.")
         return
-    figures = brief(read_scores(trained.scores)[0])
-    area = "undefined (one label only)" if figures["auc"] is None else f"{figures['auc']:.3f}"
-    say(
-        f"Held out, {figures['rows']:,} rows: RM@{figures['k']} {figures['rm']:.3f}, AUC {area}, "
-        f"ECE {figures['ece']:.3f}.\nFor intervals and more: swerm evaluate {trained.scores}"
-    )
+    rows, _ = read_scores(trained.scores)
+    headline = headline_of(rows)
+    say(f"Held out, {headline.rows:,} rows: " + "\n".join(summary.headline_lines(headline)))
+    if headline.picks:
+        show_table(summary.picks_table(headline.picks))
+    say(f"\nFor more: swerm evaluate {trained.scores}")
 
 
 def show_study(lines: list[dict[str, str]]) -> None:

@@ -7,171 +7,207 @@ import numpy as np
 import polars as pl
 
 from swerm.errors import UserError
-from swerm.evaluation.bootstrap import Resampling, interval
-from swerm.evaluation.metrics import BINS, Array, auc, best_of_k, bins_of, ece, values_of_k
-from swerm.evaluation.shortcuts import full_lengths, shortcut_scores
+from swerm.evaluation.arrays import distinct, group_codes, verdicts_of
+from swerm.evaluation.bootstrap import Estimate, Resampling
+from swerm.evaluation.candidates import CandidateSets, Curve
+from swerm.evaluation.headline import Headline, headline_of
+from swerm.evaluation.metrics import BINS, Array, auc, bins_of, ece
+from swerm.evaluation.shortcuts import DESCRIPTIONS, full_lengths, shortcut_scores
+from swerm.evaluation.verdict import Verdict, verdict_on
 
 LENGTHS = [4096, 8192, 16_384, 32_768, 65_536, 131_072]
 MAX_SLICES = 50
 
+Views = dict[str, float | None]
+"""One scorer's figures, by the keys of `_VIEW_NAMES`. None where the table cannot give one."""
+_VIEW_NAMES = {
+    "auc": "pooled AUC",
+    "auc_within_task": "AUC within a task",
+    "auc_within_policy": "AUC within a policy",
+    "rm": "RM@k",
+}
+
 
 @dataclass(frozen=True)
 class Evaluation:
-    figures: dict[str, Any]
-    draws: dict[str, Array]
     rows: pl.DataFrame
+    headline: Headline
+    verdict: Verdict
+    by_policy: Curve
+    pooled: Curve | None
+    """None for a table of one policy."""
+    figures: dict[str, Any]
+    """All of it, as `--json` prints it."""
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether the headline ranks all policies' attempts together."""
+        return self.headline.picks is not None and self.headline.picks.sets.pooled
+
+    @property
+    def curve(self) -> Curve:
+        """The one that the headline comes from."""
+        return self.pooled if self.pooled and self.is_pooled else self.by_policy
 
 
-def _codes(rows: pl.DataFrame, *columns: str) -> Array:
-    key = pl.concat_str([name for name in columns if name in rows.columns], separator="\0")
-    return rows.select(key.rank("dense") - 1).to_series().to_numpy().astype(np.int64)
-
-
-def _arrays(rows: pl.DataFrame) -> tuple[Array, Array]:
-    return rows["resolved"].to_numpy().astype(float), rows["score"].to_numpy()
-
-
-def _rates(groups: Array, resolved: Array, scores: Array, ks: list[int]) -> dict[str, float]:
-    sums = best_of_k(groups, resolved, scores, ks, np.zeros(len(groups), int))[0]
-    return {str(k): float(total / (groups.max() + 1)) for k, total in zip(ks, sums, strict=True)}
-
-
-def _most(groups: Array) -> int:
-    return int(np.bincount(groups).max())
-
-
-def brief(rows: pl.DataFrame, k: int | None = None) -> dict[str, Any]:
-    """The three axes, with RM@k at the largest k."""
-    (resolved, scores), groups = _arrays(rows), _codes(rows, "instance_id", "policy")
-    k = k or _most(groups)
-    figures = {"rows": len(rows), "resolve_rate": float(resolved.mean()), "auc": auc(resolved, scores)}
-    return figures | {"ece": ece(resolved, scores), "k": k, "rm": _rates(groups, resolved, scores, [k])[str(k)]}
+def _slice_figures(rows: pl.DataFrame) -> dict[str, Any]:
+    sets, scores = CandidateSets.by_policy(rows), rows["score"].to_numpy()
+    return {
+        "rows": len(rows),
+        "resolve_rate": float(sets.resolved.mean()),
+        "auc": auc(sets.resolved, scores),
+        "ece": ece(sets.resolved, scores),
+        "k": sets.most,
+        "rm": sets.best_of_all(scores),
+    }
 
 
 def _slices(rows: pl.DataFrame) -> dict[str, dict[str, Any]]:
+    """The figures of each of the largest policies, scaffolds and sources, and of each band of length."""
     slices = {}
-    for column in {"policy", "source"} & set(rows.columns):
-        parts = sorted(rows.partition_by(column, as_dict=True).items(), key=lambda item: (-len(item[1]), item[0]))
-        slices[f"by_{column}"] = {name: brief(part) for (name,), part in parts[:MAX_SLICES]}
+    for column in {"policy", "scaffold", "source"} & set(rows.columns):
+        parts = {name: part for (name,), part in rows.partition_by(column, as_dict=True).items()}
+        largest_first = sorted(parts.items(), key=lambda item: (-len(item[1]), item[0]))
+        slices[f"by_{column}"] = {name: _slice_figures(part) for name, part in largest_first[:MAX_SLICES]}
     lengths = full_lengths(rows)
     if lengths is not None:
         names = [f"up to {limit // 1024}k" for limit in LENGTHS] + ["longer"]
-        places = np.searchsorted(LENGTHS, lengths)
-        slices["by_length"] = {names[at]: brief(rows.filter(places == at)) for at in np.unique(places)}
+        bands = np.searchsorted(LENGTHS, lengths)
+        slices["by_length"] = {names[band]: _slice_figures(rows.filter(bands == band)) for band in np.unique(bands)}
     return dict(sorted(slices.items()))
 
 
-def _views(rows: pl.DataFrame, scores: Array, tasks: Array, groups: Array) -> dict[str, float | None]:
-    resolved, k = _arrays(rows)[0], _most(groups)
-    return {
-        "auc": auc(resolved, scores),
-        "auc_within_task": auc(resolved, scores, tasks),
-        "auc_within_policy": auc(resolved, scores, _codes(rows, "policy")) if "policy" in rows.columns else None,
-        "rm": _rates(groups, resolved, scores, [k])[str(k)] if k > 1 else None,
-    }
-
-
-def _warnings(own: dict[str, float | None], shortcuts: dict[str, dict[str, float | None]]) -> list[str]:
-    names = {"auc": "pooled AUC", "auc_within_task": "AUC within a task", "auc_within_policy": "AUC within a policy"}
-    who = {"policy": "a scorer that knows only the policy", "length": "a scorer that prefers the shorter trajectory"}
-    found = []
-    for shortcut, theirs in shortcuts.items():
-        lost = [text for key, text in (names | {"rm": "RM@k"}).items() if (own[key] or 0) <= (theirs[key] or -1)]
-        if lost:
-            found.append(f"The verifier does not beat {who[shortcut]} on {', '.join(lost)}.")
+def _reliability(resolved: Array, scores: Array) -> list[dict[str, Any]]:
+    bins, found = bins_of(scores), []
+    for number in range(BINS):
+        inside = bins == number
+        if inside.any():
+            means = {"score": float(scores[inside].mean()), "resolve_rate": float(resolved[inside].mean())}
+            found.append({"bin": number, "rows": int(inside.sum()), **means})
     return found
 
 
-def evaluate(rows: pl.DataFrame, benchmark_size: int | None = None) -> Evaluation:
-    """Where there is a `policy` column, the candidates of one policy for one task are ranked together."""
-    (resolved, scores), tasks, groups = (
-        _arrays(rows),
-        _codes(rows, "instance_id"),
-        _codes(rows, "instance_id", "policy"),
-    )
-    own, ks, resampling = _views(rows, scores, tasks, groups), values_of_k(_most(groups)), Resampling(tasks)
-    if (area := own["auc"]) is None:
-        raise UserError(
-            f"All {len(rows):,} rows are {'resolved' if resolved[0] else 'unresolved'}, so no score can rank them. "
-            "Evaluate on attempts of both kinds."
-        )
-    sums = best_of_k(groups, resolved, scores, ks, resampling.clusters)
-    counts = np.bincount(resampling.clusters, 1 / np.bincount(groups)[groups])
-    rates = (resampling.weights @ sums) / (resampling.weights @ counts)[:, None]
-    draws = {"auc": resampling.auc(resolved, scores, area), "ece": resampling.ece(resolved, scores)}
-    draws |= {str(k): rates[:, at] for at, k in enumerate(ks)}
-    if tasks.max() == 0:  # Every resample of one task is the same, which says nothing of the uncertainty.
-        draws = {name: np.full_like(values, np.nan) for name, values in draws.items()}
-    shortcuts = {name: _views(rows, values, tasks, groups) for name, values in shortcut_scores(rows).items()}
-    rm_at_k = {str(k): float(total / counts.sum()) for k, total in zip(ks, sums.sum(0), strict=True)}
-    oracle, bins = _rates(groups, resolved, resolved, ks), bins_of(scores)
-    figures: dict[str, Any] = {
-        "rows": len(rows),
-        "tasks": int(tasks.max()) + 1,
-        "candidates": {"fewest": int(np.bincount(groups).min()), "most": ks[-1]},
-        **{name: value for name, value in own.items() if name != "rm"},
-        "ece": ece(resolved, scores),
-        "pass_at_1": rm_at_k["1"],
-        "rm_at_k": rm_at_k,
-        "oracle_at_k": oracle,
-        "intervals": {name: interval(draws[name]) for name in ("auc", "ece")}
-        | {"rm_at_k": {str(k): interval(draws[str(k)]) for k in ks}},
-        "reliability": [
-            {
-                "bin": at,
-                "rows": int(inside.sum()),
-                "score": float(scores[inside].mean()),
-                "resolve_rate": float(resolved[inside].mean()),
-            }
-            for at in range(BINS)
-            if (inside := bins == at).any()
-        ],
-        **_slices(rows),
-        "shortcuts": shortcuts,
-        "warnings": _warnings(own, shortcuts),
-    }
-    if "num_tokens" in rows.columns and "length" not in shortcuts:
-        figures["warnings"].append("Length is not judged: some rows do not give their length before shortening.")
+def _views(rows: pl.DataFrame, tasks: Array, sets: CandidateSets) -> tuple[Views, dict[str, Views]]:
+    """Of the verifier, and of each shortcut."""
+    policies = group_codes(rows, "policy") if "policy" in rows.columns else None
+
+    def views_of(scores: Array) -> Views:
+        return {
+            "auc": auc(sets.resolved, scores),
+            "auc_within_task": auc(sets.resolved, scores, tasks),
+            "auc_within_policy": None if policies is None else auc(sets.resolved, scores, policies),
+            "rm": sets.best_of_all(scores) if sets.most > 1 else None,
+        }
+
+    shortcuts = {name: views_of(scores) for name, scores in shortcut_scores(rows).items()}
+    return views_of(rows["score"].to_numpy()), shortcuts
+
+
+def _loses(own: float | None, other: float | None) -> bool:
+    return own is not None and other is not None and own <= other
+
+
+def _warnings(rows: pl.DataFrame, own: Views, shortcuts: dict[str, Views]) -> list[str]:
+    found = []
+    for shortcut, theirs in shortcuts.items():
+        lost = [name for key, name in _VIEW_NAMES.items() if _loses(own[key], theirs[key])]
+        if lost:
+            found.append(f"The verifier does not beat {DESCRIPTIONS[shortcut]} on {', '.join(lost)}.")
+    has_some_lengths = "num_tokens" in rows.columns and rows["num_tokens"].is_not_null().any()
+    if has_some_lengths and "length" not in shortcuts:
+        found.append("Length is not judged: some rows do not give their length before shortening.")
     if "trained_on" in rows.columns and rows["trained_on"].any():
-        figures["warnings"].append(
+        found.append(
             f"{rows['trained_on'].sum():,} of the {len(rows):,} attempts are at tasks that the verifier was "
             "trained on, so these figures flatter it."
         )
-    policies = rows["policy"].n_unique() if "policy" in rows.columns else 1
-    if policies > 1:
-        pooled = values_of_k(_most(tasks))
-        figures["pooled"] = {
-            "rm_at_k": _rates(tasks, resolved, scores, pooled),
-            "oracle_at_k": _rates(tasks, resolved, resolved, pooled),
-        }
-    if benchmark_size is not None:
-        if benchmark_size < figures["tasks"]:
-            raise UserError(f"The table has {figures['tasks']:,} tasks, more than --benchmark-size {benchmark_size}.")
-        judged = (groups.max() + 1) / (benchmark_size * policies)
-        figures["benchmark"] = {
-            "tasks": benchmark_size,
-            "rm_at_k": {k: float(rate * judged) for k, rate in rm_at_k.items()},
-        }
-    return Evaluation(figures, draws, rows)
+    return found
 
 
-def difference(first: Evaluation, other: Evaluation) -> dict[str, Any]:
-    """`other` less `first`, with paired intervals. Both must judge the same attempts."""
-    keys = [name for name in ("instance_id", "policy", "resolved") if name in first.rows.columns + other.rows.columns]
-    if any(key not in e.rows.columns for key in keys for e in (first, other)) or not first.rows.select(keys).sort(
-        keys
-    ).equals(other.rows.select(keys).sort(keys)):
-        raise UserError(
-            "The tables do not hold the same attempts, so they cannot be paired. Score the same runs with each."
-        )
-    k = str(first.figures["candidates"]["most"])
-    values = {name: other.figures[name] - first.figures[name] for name in ("auc", "ece")}
-    values[k] = other.figures["rm_at_k"][k] - first.figures["rm_at_k"][k]
+def _curve_figures(curve: Curve) -> dict[str, Any]:
     return {
-        "rm" if name == k else name: {"difference": value, "interval": interval(other.draws[name] - first.draws[name])}
-        for name, value in values.items()
+        "rm_at_k": {str(k): rate.value for k, rate in curve.verifier.items()},
+        "oracle_at_k": {str(k): rate for k, rate in curve.oracle.items()},
+        "intervals": {"rm_at_k": {str(k): rate.interval for k, rate in curve.verifier.items()}},
     }
 
 
-def with_interval(value: float, edges: list[float] | None) -> str:
-    return f"{value:.3f}" + (f" [{edges[0]:.3f}, {edges[1]:.3f}]" if edges else "")
+def _over_benchmark(curve: Curve, share_judged: float) -> dict[str, float]:
+    """A set of candidates that the table lacks counts as a failure."""
+    return {str(k): rate.value * share_judged for k, rate in curve.verifier.items()}
+
+
+def evaluate(rows: pl.DataFrame, benchmark_size: int | None = None) -> Evaluation:
+    """Where there is a `policy` column, RM@k is given both within each policy and with all policies pooled."""
+    headline = headline_of(rows)
+    if headline.auc is None:
+        raise UserError(
+            f"All {len(rows):,} rows are {'resolved' if rows['resolved'][0] else 'unresolved'}, so no score can rank "
+            "them. Evaluate on attempts of both kinds."
+        )
+    if benchmark_size is not None and benchmark_size < headline.tasks:
+        raise UserError(f"The table has {headline.tasks:,} tasks, more than --benchmark-size {benchmark_size}.")
+
+    scores, policies = rows["score"].to_numpy(), distinct(rows, "policy")
+    policy_sets, task_sets = CandidateSets.by_policy(rows), CandidateSets.by_task(rows)
+    resampling = Resampling(task_sets.codes)
+    by_policy = policy_sets.curve(scores, resampling)
+    pooled = task_sets.curve(scores, resampling) if policies > 1 else None
+    own, shortcuts = _views(rows, task_sets.codes, policy_sets)
+    verdict = verdict_on(headline)
+
+    figures: dict[str, Any] = {
+        "verdict": {"standing": verdict.standing, "text": str(verdict)},
+        "headline": headline.picks and headline.picks.as_json(),
+        "rows": headline.rows,
+        "tasks": headline.tasks,
+        "candidates": {"fewest": int(policy_sets.sizes.min()), "most": policy_sets.most},
+        **{name: value for name, value in own.items() if name != "rm"},
+        "ece": headline.ece.value,
+        "pass_at_1": by_policy.verifier[1].value,
+        **_curve_figures(by_policy),
+        "reliability": _reliability(verdicts_of(rows), scores),
+        **_slices(rows),
+        "shortcuts": shortcuts,
+        "warnings": _warnings(rows, own, shortcuts),
+    }
+    figures["intervals"] |= {"auc": headline.auc.interval, "ece": headline.ece.interval}
+    if pooled:
+        figures["pooled"] = _curve_figures(pooled)
+    if benchmark_size is not None:
+        share_judged = len(policy_sets) / (benchmark_size * policies)
+        figures["benchmark"] = {"tasks": benchmark_size, "rm_at_k": _over_benchmark(by_policy, share_judged)}
+        if pooled:
+            figures["benchmark"]["pooled_rm_at_k"] = _over_benchmark(pooled, headline.tasks / benchmark_size)
+    return Evaluation(rows, headline, verdict, by_policy, pooled, figures)
+
+
+def _attempts(rows: pl.DataFrame) -> pl.DataFrame:
+    keys = [name for name in ("instance_id", "policy", "resolved") if name in rows.columns]
+    return rows.select(keys).sort(keys)
+
+
+def _compared_figures(evaluation: Evaluation) -> dict[str, Estimate]:
+    assert evaluation.headline.auc is not None
+    figures = {"auc": evaluation.headline.auc, "ece": evaluation.headline.ece, "rm": evaluation.by_policy.best}
+    return figures | ({"pooled_rm": evaluation.pooled.best} if evaluation.pooled else {})
+
+
+def check_same_attempts(first: Evaluation, other: Evaluation) -> None:
+    if not _attempts(first.rows).equals(_attempts(other.rows)):
+        raise UserError(
+            "The tables do not hold the same attempts, so they cannot be paired. Score the same runs with each."
+        )
+
+
+def paired_differences(first: Evaluation, other: Evaluation) -> dict[str, Estimate]:
+    """`other` less `first`. Both must judge the same attempts."""
+    check_same_attempts(first, other)
+    theirs = _compared_figures(other)
+    return {name: theirs[name] - figure for name, figure in _compared_figures(first).items()}
+
+
+def difference(first: Evaluation, other: Evaluation) -> dict[str, Any]:
+    """`paired_differences`, as `--json` prints them."""
+    changes = paired_differences(first, other)
+    return {name: {"difference": change.value, "interval": change.interval} for name, change in changes.items()}

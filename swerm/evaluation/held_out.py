@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from swerm.evaluation.figures import brief
-from swerm.evaluation.metrics import Array, sigmoid
+from swerm.evaluation.candidates import CandidateSets
+from swerm.evaluation.metrics import Array, auc, ece, sigmoid
 from swerm.model import UNCALIBRATED
 from swerm.records import fingerprint
 
@@ -19,14 +19,17 @@ _LEAST_SLOPE = 0.01
 def fit_calibration(margins: Array, resolved: Array) -> tuple[float, float]:
     """Platt's scaling. The slope stays positive, so calibration never changes a ranking."""
     yes, no = resolved.sum(), (~resolved).sum()
+    # Platt's targets lie a little inside 0 and 1, which keeps the slope finite where the labels separate.
     targets = np.where(resolved, (yes + 1) / (yes + 2), 1 / (no + 2))
     inputs = np.stack([margins - margins.mean(), np.ones(len(margins))], 1)
     # Böhning's bound on the curvature makes each step an improvement, with no line search.
-    inverse, weights = np.linalg.pinv(inputs.T @ inputs / 4 + np.diag([1e-3, 0])), np.zeros(2)
+    inverse = np.linalg.pinv(inputs.T @ inputs / 4 + np.diag([1e-3, 0]))
+    weights = np.zeros(2)
     for _ in range(500):
         weights -= inverse @ inputs.T @ (sigmoid(inputs @ weights) - targets)
         weights[0] = max(weights[0], _LEAST_SLOPE)
-    return float(weights[0]), float(weights[1] - weights[0] * margins.mean())
+    slope, intercept_at_mean = weights
+    return float(slope), float(intercept_at_mean - slope * margins.mean())
 
 
 def scores_of(margin: float, calibration: tuple[float, float]) -> dict[str, float]:
@@ -72,8 +75,15 @@ def sample_of_tasks(tasks: list[str], rows: int) -> set[str]:
 
 
 def headline(rows: Rows) -> dict[str, float]:
+    """The three figures that a training logs, with no intervals. RM@k is that of the candidates that fit the rows."""
     if not rows:
         return {}
-    figures = brief(pl.DataFrame(rows, infer_schema_length=None))
-    named = {f"rm_at_{figures['k']}": figures["rm"], "auc": figures["auc"], "ece": figures["ece"]}
-    return {name: value for name, value in named.items() if value is not None}
+    table = pl.DataFrame(rows, infer_schema_length=None)
+    sets, scores = CandidateSets.fitting(table), table["score"].to_numpy()
+    figures = {}
+    if sets.most > 1:
+        figures[f"{'pooled_' if sets.pooled else ''}rm_at_{sets.most}"] = sets.best_of_all(scores)
+    area = auc(sets.resolved, scores)
+    if area is not None:
+        figures["auc"] = area
+    return figures | {"ece": ece(sets.resolved, scores)}

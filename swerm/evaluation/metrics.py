@@ -28,7 +28,9 @@ def pair_counts(groups: Array, resolved: Array, scores: Array) -> tuple[Array, A
     sizes, positives = np.bincount(groups), np.bincount(groups, resolved)
     from_bottom = np.cumsum(sizes)[groups] - np.arange(len(groups))
     ranks = (np.bincount(ties, from_bottom) / np.bincount(ties))[ties]
-    return np.bincount(groups, ranks * resolved) - positives * (positives + 1) / 2, positives * (sizes - positives)
+    # This is Mann and Whitney's U: the ranks of the resolved rows, less the least that they could add up to.
+    ordered_rightly = np.bincount(groups, ranks * resolved) - positives * (positives + 1) / 2
+    return ordered_rightly, positives * (sizes - positives)
 
 
 def auc(resolved: Array, scores: Array, groups: Array | None = None) -> float | None:
@@ -49,12 +51,18 @@ def ece(resolved: Array, scores: Array) -> float:
 
 
 def values_of_k(most: int) -> list[int]:
-    doubling = (ALL_K_UP_TO << shift for shift in range(1, 32) if ALL_K_UP_TO << shift < most)
-    return sorted({*range(1, min(most, ALL_K_UP_TO) + 1), *doubling, most})
+    """Every k up to a limit, then doubling, and always the last."""
+    ks = list(range(1, min(most, ALL_K_UP_TO) + 1))
+    while ks[-1] < most:
+        ks.append(min(2 * ks[-1], most))
+    return ks
 
 
 def _chances(n: int, k: int) -> Array:
-    """That each rank is the best of k drawn from n: C(n - i, k - 1) / C(n, k), by a product that cannot overflow."""
+    """For each rank i, the chance that it is the best of k drawn from n.
+
+    That is C(n - i, k - 1) / C(n, k), worked out as a product that cannot overflow.
+    """
     below = np.arange(n - 1, 0, -1)
     return np.asarray(k / n * np.concatenate([[1.0], np.cumprod(np.maximum(below - k + 1, 0) / below)]))
 
@@ -65,14 +73,18 @@ def best_of_k(groups: Array, resolved: Array, scores: Array, ks: list[int], clus
     A group with fewer than k candidates offers them all. `clusters` gives each row's, and never splits a group.
     """
     order, ties = _sorted_ties(groups, scores)
-    expected = (np.bincount(ties, resolved[order]) / np.bincount(ties))[ties]
+    # Rows that tie are picked equally often, so each gets their mean verdict.
+    verdicts = (np.bincount(ties, resolved[order]) / np.bincount(ties))[ties]
     sizes, clusters = np.bincount(groups)[groups[order]], clusters[order]
-    sums = np.zeros((clusters.max() + 1, len(ks)))
-    for n in np.unique(sizes):
-        rows = sizes == n
-        distinct, column = np.unique(np.minimum(ks, n), return_inverse=True)
-        ranked, part = expected[rows].reshape(-1, n), np.zeros((len(sums), len(distinct)))
-        for at, k in enumerate(distinct):
-            part[:, at] = np.bincount(clusters[rows][::n], ranked @ _chances(int(n), int(k)), len(sums))
-        sums += part[:, column]
+    cluster_count = clusters.max() + 1
+    sums = np.zeros((cluster_count, len(ks)))
+    for size in np.unique(sizes):
+        # The groups of one size form a matrix, with a row for each group and its best candidate first.
+        of_size = sizes == size
+        ranked = verdicts[of_size].reshape(-1, size)
+        cluster_of_group = clusters[of_size][::size]
+        offered = np.minimum(ks, size)
+        for k in np.unique(offered):
+            chance_resolved = ranked @ _chances(int(size), int(k))
+            sums[:, offered == k] += np.bincount(cluster_of_group, chance_resolved, cluster_count)[:, None]
     return sums

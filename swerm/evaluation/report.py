@@ -2,49 +2,45 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import polars as pl
-from jinja2 import Environment
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from swerm.evaluation import summary
+from swerm.evaluation import plots, summary
 from swerm.evaluation.figures import Evaluation
-from swerm.support.masking import mask
-
-MISTAKES = 5
-HISTOGRAM_BINS = 20
+from swerm.evaluation.mistakes import worst_mistakes
+from swerm.store import Store
 
 
-def _histogram(rows: pl.DataFrame) -> dict[str, list[float]]:
-    """Each label's share of its own rows, so that the rarer label shows too."""
-    shares = {}
-    for name, part in (("resolved", rows.filter("resolved")), ("unresolved", rows.filter(~pl.col("resolved")))):
-        shares[name] = (np.histogram(part["score"].to_numpy(), HISTOGRAM_BINS, (0, 1))[0] / len(part)).tolist()
-    return shares
+def _short_names(paths: list[str]) -> list[str]:
+    """The shortest form that still tells the tables apart: their names, their folders, or else their whole paths."""
+    parts = [Path(path).with_suffix("").parts for path in paths]
+    for from_end in range(1, min(map(len, parts)) + 1):
+        names = [own[-from_end] for own in parts]
+        if len(set(names)) == len(paths):
+            return names
+    return paths
 
 
-def _mistakes(rows: pl.DataFrame) -> list[dict[str, Any]]:
-    accepted = rows.filter(~pl.col("resolved") & (pl.col("score") > 0.5)).top_k(MISTAKES, by="score")
-    rejected = rows.filter(pl.col("resolved") & (pl.col("score") < 0.5)).bottom_k(MISTAKES, by="score")
-    mistakes = pl.concat([accepted.sort("score", descending=True), rejected.sort("score")]).to_dicts()
-    # The page is made to be passed on, and a table need not come from masked trajectories.
-    return [row | {name: mask(row[name]) for name in ("excerpt", "patch") if row.get(name)} for row in mistakes]
-
-
-def render_report(results: Mapping[str, Evaluation]) -> str:
-    template = Environment(autoescape=True).from_string(
-        Path(__file__).with_name("report.html.jinja").read_text("utf-8")
-    )
+def render_report(results: Mapping[str, Evaluation], store: Store | None = None) -> str:
+    """`results` are by the path of their table. `store` has the trajectories that were scored."""
+    named = dict(zip(_short_names(list(results)), results.values(), strict=True))
     verifiers = [
         {
             "name": name,
-            "figures": result.figures,
-            "sentences": summary.sentences(result.figures),
-            "tables": list(summary.tables(result.figures)),
-            "histogram": _histogram(result.rows),
-            "mistakes": _mistakes(result.rows),
+            "style": plots.style_of(number),
+            "verdict": result.verdict,
+            "warnings": result.figures["warnings"],
+            "tables": list(summary.tables(result)),
+            "mistakes": worst_mistakes(result, store),
         }
-        for name, result in results.items()
+        for number, (name, result) in enumerate(named.items())
     ]
-    return template.render(verifiers=verifiers, comparison=summary.comparison(results) if len(results) > 1 else None)
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("page")), autoescape=True, undefined=StrictUndefined
+    )
+    return templates.get_template("report.html.jinja").render(
+        verifiers=verifiers,
+        scope=summary.scope(next(iter(named.values())).headline),
+        charts=plots.charts(named),
+        comparison=summary.comparison(named) if len(named) > 1 else None,
+    )

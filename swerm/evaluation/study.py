@@ -4,25 +4,25 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from swerm.evaluation.figures import Evaluation, difference, evaluate, with_interval
+from swerm.evaluation.figures import Evaluation, evaluate, paired_differences
 
 
-def _arms(
-    trained: Mapping[str, tuple[int, pl.DataFrame]], on_policy: str | None, windows: Sequence[int]
-) -> Iterator[tuple[str, str, int, pl.DataFrame]]:
-    for name, (size, rows) in trained.items():
-        study, _, arm = name.partition("-")
-        rows = rows.with_columns(score="raw_score")
-        if study == "window":
-            for window in windows:
-                fits = (pl.col("num_tokens") <= window) & ~pl.col("shortened")
-                share = rows.select(fits.mean()).item()
-                ranked = rows.with_columns(score=pl.when(fits).then("score").otherwise(0.0))
-                yield study, f"{window:,} ({share:.0%} fit)", size, ranked
-        elif study == "policy" and (own := rows.filter(pl.col("policy") == on_policy))["resolved"].n_unique() == 2:
-            yield study, f"{arm} (on {on_policy})", size, own
-        else:
-            yield study, arm, size, rows
+def _variants(
+    study: str, arm: str, rows: pl.DataFrame, on_policy: str | None, windows: Sequence[int]
+) -> Iterator[tuple[str, pl.DataFrame]]:
+    """The lines that one trained model gives the table: each one's name, and the scores that it judges."""
+    if study == "window":
+        for window in windows:
+            fits = (pl.col("num_tokens") <= window) & ~pl.col("shortened")
+            share = rows.select(fits.mean()).item()
+            yield f"{window:,} ({share:.0%} fit)", rows.with_columns(score=pl.when(fits).then("score").otherwise(0.0))
+        return
+    if study == "policy" and on_policy:
+        own = rows.filter(policy=on_policy)
+        if own["resolved"].n_unique() == 2:
+            yield f"{arm} (on {on_policy})", own
+            return
+    yield arm, rows
 
 
 def study_rows(
@@ -30,21 +30,22 @@ def study_rows(
 ) -> list[dict[str, str]]:
     """`trained` gives each arm's number of training rows and its held-out scores."""
     lines = []
-    first: dict[str, Evaluation] = {}
-    for study, arm, size, rows in _arms(trained, on_policy, windows):
-        result = evaluate(rows)
-        figures, intervals, k = result.figures, result.figures["intervals"], str(result.figures["candidates"]["most"])
-        change = difference(first.setdefault(study, result), result)["auc"]
-        lines.append(
-            {
-                "Study": study,
-                "Arm": arm,
-                "Rows": str(size),
-                "AUC": with_interval(figures["auc"], intervals["auc"]),
-                "ECE": with_interval(figures["ece"], intervals["ece"]),
-                "k": k,
-                "RM@k": with_interval(figures["rm_at_k"][k], intervals["rm_at_k"][k]),
-                "AUC less the first arm's": with_interval(change["difference"], change["interval"]),
-            }
-        )
+    first_of_study: dict[str, Evaluation] = {}
+    for name, (size, scores) in trained.items():
+        study, _, arm = name.partition("-")
+        for variant, rows in _variants(study, arm, scores.with_columns(score="raw_score"), on_policy, windows):
+            result = evaluate(rows)
+            first = first_of_study.setdefault(study, result)
+            lines.append(
+                {
+                    "Study": study,
+                    "Arm": variant,
+                    "Rows": str(size),
+                    "AUC": str(result.headline.auc),
+                    "ECE": str(result.headline.ece),
+                    "k": f"{result.curve.most}{' pooled' if result.is_pooled else ''}",
+                    "RM@k": str(result.curve.best),
+                    "AUC less the first arm's": str(paired_differences(first, result)["auc"]),
+                }
+            )
     return lines

@@ -15,6 +15,7 @@ TEXT = (
     "policy",
     "source",
     "scaffold",
+    "run",
     "trajectory_id",
     "verifier",
     "issue",

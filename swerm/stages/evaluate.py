@@ -1,56 +1,45 @@
 """`swerm evaluate`."""
 
-import json
+from dataclasses import dataclass
 from pathlib import Path
 
-from swerm.display.console import say, table, warn
 from swerm.errors import UserError
-from swerm.evaluation import figures as evaluation
-from swerm.evaluation import summary
+from swerm.evaluation.figures import Evaluation, check_same_attempts, evaluate
 from swerm.evaluation.tables import read_scores
 from swerm.outputs import Other, Output, kinds
 from swerm.records import fingerprint
 
 
-def evaluate(
-    paths: list[Path],
-    column: str,
-    benchmark_size: int | None,
-    report: Path | None,
-    as_json: bool,
-    *,
-    overwrite: bool = False,
-) -> None:
+@dataclass(frozen=True)
+class Evaluated:
+    results: dict[str, Evaluation]
+    """By the path of each table. The others are compared with the first."""
+    without_verdict: dict[str, int]
+    """How many rows of each table were left out."""
+
+
+def evaluate_tables(paths: list[Path], column: str = "score", benchmark_size: int | None = None) -> Evaluated:
     if benchmark_size is not None and benchmark_size < 1:
         raise UserError(f"--benchmark-size is a number of tasks, and cannot be {benchmark_size}.")
-    results = {}
+    results, without_verdict = {}, {}
     for path in paths:
-        rows, unjudged = read_scores(path, column.lower())
-        if unjudged:
-            warn(f"{path}: {unjudged:,} rows have no verdict, and are left out.")
-        results[str(path)] = evaluation.evaluate(rows, benchmark_size)
+        rows, without_verdict[str(path)] = read_scores(path, column.lower())
+        results[str(path)] = evaluate(rows, benchmark_size)
     first, *others = results.values()
-    if as_json:
-        compared = {
-            name: result.figures | {"less_first": evaluation.difference(first, result)}
-            for name, result in list(results.items())[1:]
-        }
-        print(json.dumps(first.figures | ({"others": compared} if others else {}), indent=2))
-    else:
-        for name, result in results.items():
-            say(f"{name}: " * bool(others) + "\n".join(summary.sentences(result.figures)))
-            for grid in summary.tables(result.figures):
-                say("")
-                table(*grid)
-            say("\n".join(["", *result.figures["warnings"]]))
-        if others:
-            table(*summary.comparison(results))
-    if report:
-        from swerm.evaluation.report import render_report
+    for other in others:
+        check_same_attempts(first, other)
+    return Evaluated(results, without_verdict)
 
-        page = render_report(results).encode()
-        other: Other = "replace" if overwrite else "refuse"
-        with Output(report, kinds.REPORT, fingerprint(page), inputs=paths, other=other) as output:
-            output.staging.write_bytes(page)
-            output.commit()
-        warn(f"Wrote {report}.")
+
+def write_report(evaluated: Evaluated, path: Path, store: str | None = None, *, overwrite: bool = False) -> None:
+    """`store` has the trajectories that were scored, and gives the mistakes their evidence."""
+    # Evaluating with no report starts sooner without these.
+    from swerm.evaluation.report import render_report
+    from swerm.store import Store
+
+    page = render_report(evaluated.results, Store(store) if store else None).encode()
+    inputs = [*evaluated.results, store] if store else list(evaluated.results)
+    other: Other = "replace" if overwrite else "refuse"
+    with Output(path, kinds.REPORT, fingerprint(page), inputs=inputs, other=other) as output:
+        output.staging.write_bytes(page)
+        output.commit()
