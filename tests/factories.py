@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.common import CACHE, timed
 from swerm.collectors.sealing import seal
-from swerm.prompt.tokens import CHATML, QWEN_PATTERN
+from swerm.prompt.tokens import CHATML
 from swerm.records import Label, Message, Trajectory, fingerprint
 from tests import testbed
 
@@ -101,11 +101,13 @@ def qwen_vocabulary():
         from tokenizers import normalizers
         from transformers import PreTrainedTokenizerFast
         from transformers.convert_slow_tokenizer import TikTokenConverter
+        from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 
         timed(sys.executable, "-m", "pip", "download", "--no-deps", "-d", folder, "qwen-agent==0.0.34")
         with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
             (folder / "qwen.tiktoken").write_bytes(wheel.read("qwen_agent/utils/qwen.tiktoken"))
-        backend = TikTokenConverter(str(folder / "qwen.tiktoken"), QWEN_PATTERN, extra_special_tokens=[]).converted()
+        converter = TikTokenConverter(str(folder / "qwen.tiktoken"), PRETOKENIZE_REGEX, extra_special_tokens=[])
+        backend = converter.converted()
         backend.normalizer = normalizers.NFC()
         backend.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
         backend.add_tokens(["<tool_call>", "</tool_call>", "<think>", "</think>"])
