@@ -13,7 +13,8 @@ from sklearn.pipeline import make_pipeline
 
 from benchmarks.common import SWERM, real_store, timed
 from swerm.display.console import table
-from swerm.evaluation.figures import evaluate, with_interval
+from swerm.evaluation.bootstrap import with_interval
+from swerm.evaluation.figures import evaluate
 from swerm.prompt import Renderer
 from swerm.records import Trajectory
 from swerm.store import Store
