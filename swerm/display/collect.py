@@ -2,7 +2,7 @@
 
 from swerm.collectors.rollouts.plan import Tally
 from swerm.display.console import say, table, warn
-from swerm.display.label import SHOWN_ERRORS, show_errors, show_label
+from swerm.display.label import SHOWN_ERRORS, describe_labels, show_errors, show_label
 from swerm.stages.collect import Collected, Estimate
 
 
@@ -18,10 +18,9 @@ def show_estimate(estimate: Estimate) -> None:
 
 
 def _show_rollouts(tally: Tally) -> None:
-    outcomes = tally.outcomes
     say(
-        f"Collect: {tally.rollouts:,} rollouts; {outcomes['resolved']:,} resolved, {outcomes['unresolved']:,} "
-        f"unresolved; {tally.tokens:,} tokens, ${tally.cost:,.2f}; {tally.masked} secrets masked."
+        f"Collect: {tally.rollouts:,} rollouts; {describe_labels(tally)}; "
+        f"{tally.tokens:,} tokens, ${tally.cost:,.2f}; {tally.masked} secrets masked."
     )
     for reason, count in tally.not_run.most_common(SHOWN_ERRORS):
         warn(f"  {count:,} not run: {reason}")

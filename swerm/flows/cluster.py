@@ -34,7 +34,7 @@ def _job(work: Callable[[], Tally]) -> Tally:
 
 def _images_on_disk(recipe: Recipe, images: list[str]) -> set[str]:
     with open_engine(recipe.sandbox, 1) as engine:
-        return set(filter(engine.on_disk, images))
+        return set(filter(engine.images.on_disk, images))
 
 
 def _on(node: str) -> NodeAffinitySchedulingStrategy:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from swerm.collectors.rollouts.plan import Tally, next_run, plan, rollouts_by_policy
+from swerm.collectors.rollouts.plan import Tally, identities, next_run, plan, rollouts_by_policy
+from swerm.collectors.rollouts.scaffolds import pinned, scaffold_of
+from swerm.collectors.rollouts.unjudged import retire_unjudged
 from swerm.collectors.tasks import Selection
 from swerm.errors import UserError, require_extra
 from swerm.labelers.grader import Grader
@@ -55,11 +57,12 @@ class Collected:
 
 def check_policies(recipe: Recipe) -> None:
     require_extra("agent", "Rolling out")
-    from swerm.collectors.rollouts import policy as policies
-    from swerm.collectors.rollouts.prices import price
+    from swerm.collectors.rollouts.gateway.prices import price
+    from swerm.collectors.rollouts.gateway.upstreams import check_upstream
 
     for policy in recipe.policies:
-        policies.check(policy)
+        check_upstream(policy)
+        scaffold_of(policy)
         if recipe.collect.budget_usd and price(policy) is None:
             raise UserError(
                 f"budget_usd needs the price of policy {policy.name}. Give it usd_per_million = [in, out], "
@@ -69,7 +72,7 @@ def check_policies(recipe: Recipe) -> None:
 
 def dry_run(recipe: Recipe, selection: Selection) -> Estimate:
     require_extra("agent", "Estimating the cost")
-    from swerm.collectors.rollouts.prices import price
+    from swerm.collectors.rollouts.gateway.prices import price
 
     store = Store(recipe.store, create=True)
     plans = next_run(plan(recipe, selection, store), recipe.collect)
@@ -106,26 +109,28 @@ def roll_out_here(recipe: Recipe, selection: Selection, check_lease: Callable[[]
 
 def _claimed(recipe: Recipe, selection: Selection) -> dict[str, set[str]]:
     """The tasks that each policy may be rolled out on. Recipes that share none of these can run side by side."""
+    identity = identities(recipe)
     tasks = defaultdict(set)
     for source, task in selection:
         if recipe.samples_of(source):
             for policy in recipe.policies_of(source):
-                tasks[policy.fingerprint].add(task.instance_id)
+                tasks[identity[policy.name]].add(task.instance_id)
     return tasks
 
 
 def fill_slots(recipe: Recipe, selection: Selection, execute: Callable[..., Tally] = roll_out_here) -> Collected:
     store = Store(recipe.store, create=True)
+    recipe = recipe.model_copy(update={"policies": tuple(map(pinned, recipe.policies))})
     with Lease(store, _claimed(recipe, selection)) as lease:
         retire_idle_rollouts(store)
+        retire_unjudged(store, recipe, selection)
         plans = next_run(plan(recipe, selection, store), recipe.collect)
         if not plans:
             return Collected(None)
         check_policies(recipe)
+        wanted = [(task_plan.source, task_plan.task) for task_plan in plans]
         with store.kept_compact():
-            tally = execute(
-                recipe, [(task_plan.source, task_plan.task) for task_plan in plans], check_lease=lease.check
-            )
+            tally = execute(recipe, wanted, check_lease=lease.check)
     return Collected(tally)
 
 

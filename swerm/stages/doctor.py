@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from swerm.collectors.imports.importer import check_paths
+from swerm.collectors.rollouts import scaffolds
 from swerm.errors import EXTRAS, Outage, UserError, require_extra
 from swerm.prompt.tokens import Tokenizer
 from swerm.recipe import Collect, Policy, Publish, Recipe, Sandboxes
@@ -81,11 +82,21 @@ def _endpoint(policy: Policy) -> None:
 
 def _trial_call(policy: Policy, limits: Collect) -> None:
     require_extra("agent", "A trial call")
-    from swerm.collectors.rollouts.policy import Supervision, check
-    from swerm.collectors.rollouts.rollout import prove_policy
+    from swerm.collectors.rollouts.gateway import Supervision
+    from swerm.collectors.rollouts.gateway.upstreams import check_upstream
+    from swerm.collectors.rollouts.trial import prove_policy
 
-    check(policy)
+    check_upstream(policy)
     prove_policy(policy, limits.model_copy(update={"retries": min(limits.retries, 1)}), Supervision())
+
+
+def _scaffold(policy: Policy, recipe: Recipe) -> None:
+    """Sets the scaffold up on this host, as the first collection would."""
+    require_extra("agent", "A scaffold")
+    from swerm.collectors.rollouts.rollout import Agent
+
+    with open_engine(recipe.sandbox, 1) as engine:
+        Agent.install(policy, recipe, engine)
 
 
 def _token() -> None:
@@ -146,6 +157,8 @@ def doctor(recipe: Recipe | None) -> Iterator[Finding]:
         checks.append(("the split", partial(_split, recipe)))
         checks += [(f"the endpoint of {p.name}", partial(_endpoint, p)) for p in recipe.policies if p.endpoint]
         checks += [(f"a trial call of {p.name}", partial(_trial_call, p, recipe.collect)) for p in recipe.policies]
+        installed = [policy for policy in recipe.policies if policy.scaffold != scaffolds.DEFAULT]
+        checks += [(f"the scaffold of {p.name}", partial(_scaffold, p, recipe)) for p in installed]
         checks += [("Hub access", _hub_account)] if recipe.publish else []
     for subject, check in checks:
         try:

@@ -1,13 +1,13 @@
 import pytest
 
-from swerm.collectors.rollouts import policy
+from swerm.collectors.rollouts import gateway
 from tests.recipes import example_script
 from tests.servers import Provider, serving
 
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr(policy, "FIRST_WAIT", 0.01)
+    monkeypatch.setattr(gateway, "FIRST_WAIT", 0.01)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.common import write_jsonl
-from swerm.collectors.rollouts import prices
+from swerm.collectors.rollouts.gateway import prices
 from swerm.recipe import Policy
 from swerm.sources import to_task
 from swerm.store import Store

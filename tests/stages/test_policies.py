@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 from benchmarks.common import write_jsonl
-from swerm.collectors.rollouts.policy import Caller, Supervision
+from swerm.collectors.rollouts.gateway import Gateway, Supervision
+from swerm.collectors.rollouts.gateway.upstreams import upstream_of
 from swerm.collectors.sealing import seal
 from swerm.errors import Failure
 from swerm.labelers.grader import Grader
@@ -224,17 +225,19 @@ def test_the_agent_gets_the_install_step_that_the_tests_need(client, tmp_path, s
 def test_cached_tokens_are_charged_at_their_own_price(monkeypatch):
     class Anthropic:
         def answer(self, method, path, headers, body):
-            assert "cache_control" in json.dumps(json.loads(body)["messages"])
+            request = json.loads(body)
+            assert "cache_control" in json.dumps(request["messages"])
+            assert request["top_p"] == 0.9 and "temperature" not in request  # Claude refuses the two together.
             usage = {"input_tokens": 10, "output_tokens": 100}
             usage |= {"cache_read_input_tokens": 50_000, "cache_creation_input_tokens": 1000}
             content = [{"type": "tool_use", "id": "1", "name": "bash", "input": {"command": "ls"}}]
             return 200, {"id": "r", "model": "m", "content": content, "stop_reason": "tool_use", "usage": usage}
 
-    own = Policy(name="p", model="anthropic/claude-sonnet-4-19990101", usd_per_million=(3, 15))
+    own = Policy(name="p", model="anthropic/claude-sonnet-4-19990101", usd_per_million=(3, 15), top_p=0.9)
     with serving(Anthropic()) as server:
         monkeypatch.setenv("ANTHROPIC_API_BASE", server.url)
         monkeypatch.setenv("ANTHROPIC_API_KEY", "none")
-        caller = Caller(own, Collect(retries=0), Supervision(), "", 0)
-        caller.model().query([{"role": "user", "content": "Go."}])
-    assert caller.cost == pytest.approx((10 * 3 + 50_000 * 0.30 + 1000 * 3.75 + 100 * 15) / 1e6)
-    assert caller.prompt_tokens == 51_010
+        gateway = Gateway(own, upstream_of(own), Collect(retries=0), Supervision())
+        gateway.complete({"messages": [{"role": "user", "content": "Go."}]})
+    assert gateway.cost == pytest.approx((10 * 3 + 50_000 * 0.30 + 1000 * 3.75 + 100 * 15) / 1e6)
+    assert gateway.prompt_tokens == 51_010

@@ -4,9 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import product
 
 import polars as pl
 
+from swerm.collectors.rollouts.scaffolds import identity_of
 from swerm.collectors.tasks import Selection
 from swerm.errors import Failure
 from swerm.labelers.keys import inputs_hash
@@ -47,8 +49,9 @@ class TaskPlan:
 
     def allowance(self, under_way: int) -> int:
         """How many more rollouts may start now."""
-        limited = self.give_up_after is not None and not self.solved
-        return max(0, (self.give_up_after or 0) - self.tries - under_way) if limited else len(self.slots)
+        if self.give_up_after is None or self.solved:
+            return len(self.slots)
+        return max(0, self.give_up_after - self.tries - under_way)
 
 
 @dataclass
@@ -84,36 +87,49 @@ Executor = Callable[[Recipe, Selection], Tally]
 """Does a stage's work on these tasks: on this machine, or spread over a cluster."""
 
 
+def slot_key(task: Task, policy_identity: str, sample: int) -> str:
+    return f"{task.instance_id}/{policy_identity}/{sample}"
+
+
+def identities(recipe: Recipe) -> dict[str, str]:
+    """Each policy's identity, by its name."""
+    return {policy.name: identity_of(policy) for policy in recipe.policies}
+
+
+def _tries_by_task(rollouts: pl.DataFrame) -> dict[str, tuple[int, bool]]:
+    """How many rollouts of each task were judged, and whether any solved it. A flagged cheat solves nothing."""
+    is_honest_pass = pl.col("resolved") & (pl.col("suspect").fill_null("") == "")
+    judged = rollouts.drop_nulls("resolved").group_by("instance_id").agg(pl.len(), is_honest_pass.any())
+    return {instance_id: (tries, solved) for instance_id, tries, solved in judged.rows()}
+
+
+def _give_up_after(recipe: Recipe, source: Source, task: Task) -> int | None:
+    """A held-out task is never given up, since that would bias its figures."""
+    limit = recipe.collect.give_up_after
+    if limit is None or source.split == "test" or is_held_out(task, recipe.mix):
+        return None
+    return limit
+
+
 def plan(recipe: Recipe, selection: Selection, store: Store) -> list[TaskPlan]:
     """Leaves out the tasks that were given up."""
-    stored = index.labelled(store, "instance_id").filter(pl.col("slot") != "")
-    filled = set(stored["slot"].to_list())
+    rollouts = index.labelled(store, "instance_id").filter(pl.col("slot") != "")
+    filled = set(rollouts["slot"].to_list())
     discarded = Counter(store.columns(Retirement, "trajectory_id", "slot").unique()["slot"].to_list())
-    judged = stored.drop_nulls("resolved").group_by("instance_id").agg(pl.len(), pl.col("resolved").any())
-    history = {name: (tries, solved) for name, tries, solved in judged.rows()}
-    wanted = {
-        source.name: [
-            (policy, sample, f"/{policy.fingerprint}/{sample}")
-            for sample in range(recipe.samples_of(source))
-            for policy in recipe.policies_of(source)
-        ]
-        for source in recipe.sources
-    }
+    history = _tries_by_task(rollouts)
+    identity = identities(recipe)
     failed_controls = dict(index.failed_controls(store).select("instance_id", "basis").rows())
     plans = []
     for source, task in selection:
-        slots = [
-            Slot(policy, sample, key, discarded[key])
-            for policy, sample, suffix in wanted[source.name]
-            if (key := task.instance_id + suffix) not in filled
-        ]
-        limit = recipe.collect.give_up_after
-        if limit and (source.split == "test" or is_held_out(task, recipe.mix)):
-            limit = None
+        slots = []
+        for sample, policy in product(range(recipe.samples_of(source)), recipe.policies_of(source)):
+            key = slot_key(task, identity[policy.name], sample)
+            if key not in filled:
+                slots.append(Slot(policy, sample, key, discarded[key]))
         tries, solved = history.get(task.instance_id, (0, False))
-        failed_basis = failed_controls.get(task.instance_id)
-        unusable = failed_basis is not None and failed_basis == inputs_hash(task, recipe.label, recipe.sandbox)
-        task_plan = TaskPlan(source, task, slots, tries, solved, limit, unusable)
+        failed_with = failed_controls.get(task.instance_id)
+        unusable = failed_with is not None and failed_with == inputs_hash(task, recipe.label, recipe.sandbox)
+        task_plan = TaskPlan(source, task, slots, tries, solved, _give_up_after(recipe, source, task), unusable)
         if slots and task_plan.allowance(0):
             plans.append(task_plan)
     return plans

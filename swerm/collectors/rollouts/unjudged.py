@@ -4,6 +4,7 @@ import logging
 
 import polars as pl
 
+from swerm.collectors.rollouts.plan import identities, slot_key
 from swerm.collectors.tasks import Selection
 from swerm.labelers.judges import JUDGES
 from swerm.recipe import Recipe
@@ -18,8 +19,9 @@ def retire_unjudged(store: Store, recipe: Recipe, selection: Selection) -> None:
 
     The caller holds the recipe's lease. Other slots are left alone, since another run may be about to judge them.
     """
+    identity = identities(recipe)
     slots = [
-        f"{task.instance_id}/{policy.fingerprint}/{sample}"
+        slot_key(task, identity[policy.name], sample)
         for source, task in selection
         if not JUDGES[task.judge].judges_stored_work
         for policy in recipe.policies_of(source)

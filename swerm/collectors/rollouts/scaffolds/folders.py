@@ -1,0 +1,68 @@
+"""The user's own files of an agent: they give it its version, and must hold no key."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from swerm.collectors.rollouts.gateway.upstreams import key_of
+from swerm.errors import UserError
+from swerm.recipe import Policy
+
+# These change while the agent stays the same.
+_NOT_THE_AGENTS = {".git", "__pycache__"}
+_NAME_OF_A_KEY = re.compile(r"(API_KEY|_TOKEN|SECRET_ACCESS_KEY)$")
+_SHORTEST_KEY = 16
+
+
+def folder_of(policy: Policy, what: str) -> Path:
+    folder = Path(policy.scaffold_folder or "")
+    if not (policy.scaffold_folder and folder.is_dir()):
+        missing = f"{folder} is no folder" if policy.scaffold_folder else "it has no `scaffold_folder`"
+        raise UserError(f"Policy {policy.name}: {missing}. `scaffold_folder` must name {what}.")
+    return folder.resolve()
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """Files and links, in a fixed order."""
+    for path in sorted(folder.iterdir()):
+        if path.is_symlink() or path.is_file():
+            yield path
+        elif path.is_dir() and path.name not in _NOT_THE_AGENTS:
+            yield from files_under(path)
+
+
+def _keys(policy: Policy) -> dict[str, bytes]:
+    """The keys that this process holds, by the names of their variables."""
+    keys = {name: value for name, value in os.environ.items() if _NAME_OF_A_KEY.search(name)}
+    keys[policy.api_key_env or ""] = key_of(policy) or ""
+    return {name: os.fsencode(value) for name, value in keys.items() if len(value) >= _SHORTEST_KEY}
+
+
+def digest_of(policy: Policy, root: Path, files: Iterable[Path], settings: str) -> str:
+    """A hash of an agent's files and settings. Raises UserError if any of them would bring a key into a sandbox."""
+    keys = _keys(policy)
+    digest = hashlib.sha256()
+
+    def add(name: str, content: bytes) -> None:
+        for variable, key in keys.items():
+            if key in content:
+                raise UserError(
+                    f"Policy {policy.name}: the value of {variable} is in its scaffold's {name}, which a sandbox "
+                    "would see. Remove it; the agent needs no key."
+                )
+        digest.update(os.fsencode(name) + b"\0" + hashlib.sha256(content).digest())
+
+    add("settings", settings.encode())
+    for path in files:
+        add(str(path.relative_to(root)), os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+def check_pin(policy: Policy, version: str) -> None:
+    if policy.scaffold_version not in (None, version):
+        raise UserError(
+            f"Policy {policy.name} is to run version {policy.scaffold_version} of {policy.scaffold}, but its files "
+            f"on this machine make version {version}. Restore them, or change `scaffold_version`."
+        )
