@@ -21,6 +21,8 @@ ALONE = 0.5
 """The score of an attempt that has nothing to be compared with."""
 LEAST = 0.01
 """Of an attempt that did something. One with no edit gets 0, and so comes last."""
+TIE_BREAK = 1e-4
+"""The most that an attempt with a patch loses for taking longer than the others."""
 ENDING_CHARS = 8000
 
 
@@ -28,7 +30,7 @@ def load(model: str, options: Options) -> "Agreement | None":
     is_named = model == NAME and not Path(model).exists()
     if model and not is_named:
         return None
-    options.refuse_all_but(verifier="the built-in verifier")
+    options.refuse_all_but("concurrency", verifier="the built-in verifier")
     return Agreement()
 
 
@@ -46,7 +48,10 @@ class Agreement(Verifier):
 
 def agreement(attempts: Sequence[Trajectory], edits: Sequence[Edit]) -> list[float]:
     """From 0 to 1. Attempts are judged by their patches, and by their steps where those are all that is known."""
-    values = [LEAST + (1 - LEAST) * mean if edit else 0.0 for edit, mean in zip(edits, _coverage(edits), strict=True)]
+    values = []
+    for edit, coverage, brevity in zip(edits, _coverage(edits), _brevity(attempts), strict=True):
+        value = LEAST + (1 - LEAST) * coverage - TIE_BREAK * (1 - brevity)
+        values.append(value if edit else 0.0)
     by_steps = [attempt.patch is None or not any(edits) for attempt in attempts]
     if any(by_steps):
         for at, value in enumerate(_judged_by_steps(attempts)):
@@ -91,18 +96,24 @@ def num_chars(attempt: Trajectory) -> int:
     return total
 
 
+def _brevity(attempts: Sequence[Trajectory]) -> list[float]:
+    """The shortest attempt's length over each one's own. It is 1 for an attempt whose steps are not known."""
+    lengths = [num_chars(attempt) for attempt in attempts]
+    shortest = min(filter(None, lengths), default=0)
+    return [shortest / length if length else 1.0 for length in lengths]
+
+
 def _judged_by_steps(attempts: Sequence[Trajectory]) -> list[float]:
     """An agent that struggles goes on for longer, and ends elsewhere than the others. Both signs count the same."""
-    with_steps = [at for at, attempt in enumerate(attempts) if attempt.messages]
+    with_steps = [at for at, attempt in enumerate(attempts) if num_chars(attempt)]
     values = [0.0] * len(attempts)
     if len(with_steps) == 1:
         values[with_steps[0]] = ALONE
     elif with_steps:
-        lengths = [num_chars(attempts[at]) + 1 for at in with_steps]
+        brevities = _brevity(attempts)
         similarities = similarity_of_endings([attempts[at] for at in with_steps])
-        shortest, most_similar = min(lengths), max(similarities) or 1
-        for at, length, similarity in zip(with_steps, lengths, similarities, strict=True):
-            values[at] = (shortest / length + similarity / most_similar) / 2
+        for at, similarity in zip(with_steps, similarities, strict=True):
+            values[at] = (brevities[at] + similarity) / 2
     return values
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from swerm.errors import UserError
 from swerm.records import Trajectory
@@ -13,8 +13,12 @@ from swerm.support.parallel import ordered_map
 from swerm.verifiers.attempts import Attempt, BadAttempt, task_key, to_trajectory
 from swerm.verifiers.verifier import Options, Score, Verifier
 
+if TYPE_CHECKING:
+    from swerm.prompt.tokens import Tokenizer
+
 KINDS = (
     "agreement",
+    "combined",
     "language_model",  # It takes any folder or Hub id, so it comes last.
 )
 """The modules of this folder that hold a kind of verifier. Each is imported only when its turn comes."""
@@ -34,7 +38,7 @@ class RewardModel:
         max_tokens: int | None = None,
         template: Path | None = None,
         concurrency: int = 16,
-        scores: Iterable[str | Path] = (),
+        with_scores: Iterable[str | Path] = (),
     ) -> Self:
         """
         Args:
@@ -45,13 +49,13 @@ class RewardModel:
             max_tokens: The length to which prompts are shortened, in place of the model's window.
             template: A Jinja file with another verifier's prompt.
             concurrency: How many requests the server gets at once.
-            scores: For a combined verifier: the score tables that it combines, in the order of its fitting.
+            with_scores: For a combined verifier: tables of the scores that it combines, in the order of its fit.
         """
         for name, number in (("max_tokens", max_tokens), ("concurrency", concurrency)):
             if number is not None and number < 1:
                 raise UserError(f"{name} must be 1 or more, not {number}.")
         model = "" if folder_or_hub_id is None else str(folder_or_hub_id)
-        options = Options(endpoint, server, max_tokens, template, concurrency, tuple(map(Path, scores)))
+        options = Options(endpoint, server, max_tokens, template, concurrency, tuple(map(Path, with_scores)))
         for kind in KINDS:
             verifier = import_module(f"swerm.verifiers.{kind}").load(model, options)
             if verifier is not None:
@@ -72,6 +76,12 @@ class RewardModel:
     @property
     def compares_attempts(self) -> bool:
         return self.verifier.compares_attempts
+
+    @property
+    def tokenizer(self) -> "Tokenizer":
+        """The tokenizer and chat template of a language model. Other kinds have none."""
+        tokenizer: Tokenizer = self.verifier.tokenizer  # type: ignore[attr-defined]
+        return tokenizer
 
     def score_one(self, attempt: Attempt) -> Score:
         """Raises where there is no true score; it never gives a default."""

@@ -42,7 +42,7 @@ class Options:
     max_tokens: int | None = None
     template: Path | None = None
     concurrency: int = 16
-    scores: tuple[Path, ...] = ()
+    with_scores: tuple[Path, ...] = ()
 
     def refuse_all_but(self, *known: str, verifier: str) -> None:
         """An option that a verifier passed over would let the user believe that it had an effect."""

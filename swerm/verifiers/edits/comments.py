@@ -8,11 +8,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import pairwise
 from pathlib import PurePosixPath
 
-_STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
+STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
 _SENTENCE = re.compile(r"[ \t]*(?=.*\b(?:the|an|that|be|are|will|of)\b)(?:[A-Za-z][a-z']*[,.]? ){5}[^=;{}]*")
 _LONGEST_SENTENCE = 200
+_BEFORE_AN_OPENING = re.compile(r"[:=(,]\s*+[rfbu]{0,2}$")
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Syntax:
         if self.block:
             start, end = map(re.escape, self.block)
             comment = rf"{start}(?s:.*?)(?:{end}|\Z)|{comment}"
-        return re.compile(f"(?P<comment>{comment})|{_STRING}")
+        return re.compile(f"(?P<comment>{comment})|{STRING}")
 
 
 _C_BLOCK = ("/*", "*/")
@@ -78,12 +80,21 @@ def _is_sentence(line: str) -> bool:
 
 def _begins_inside(text: str, start: str, end: str) -> bool:
     """Whether the text begins inside a comment of several lines."""
+    if start == end:
+        return _begins_inside_docstring(text.split(start))
     before, found, after = text.partition(end)
-    if start != end:
-        if found:
-            return start not in before and not after.partition("\n")[0].strip()
-        return all(re.match(r"\s*\*(\s|$)", line) for line in text.split("\n"))
-    # One mark both opens and closes. An opening one has text after it, or follows a header or an operator.
-    if not found or after.partition("\n")[0].strip(" \r)"):
-        return False
-    return not before.rstrip(" \t\r\nrfbu").endswith((":", "=", "(", ",")) and bool(before.strip())
+    if found:
+        return start not in before and not after.partition("\n")[0].strip()
+    return all(re.match(r"\s*\*(\s|$)", line) for line in text.split("\n"))
+
+
+def _begins_inside_docstring(parts: list[str]) -> bool:
+    """`parts` lie between the marks, which open and close in turn. The first mark that shows its side decides."""
+    for number, (before, after) in enumerate(pairwise(parts)):
+        has_text_after = bool(after.partition("\n")[0].strip(" \r)"))
+        if has_text_after or _BEFORE_AN_OPENING.search(before[-_LONGEST_SENTENCE:]):
+            return number % 2 == 1
+        if before.strip():
+            return number % 2 == 0
+    # A lone mark starts the hunk. Most hunks change code, so it is taken to close a docstring.
+    return len(parts) > 1

@@ -31,9 +31,9 @@ _PROSE = re.compile(
     re.I,
 )
 _TEST = re.compile(
-    r"(^|/)((?i:tests?|testing|testdata|specs?|e2e|fixtures)|__\w+__|[^/]+[._-][Tt]ests?)/"
+    r"(^|/)((?i:tests?|testing|testdata|e2e|fixtures)|__\w+__|[^/]+[._-][Tt]ests?)/"
     r"|(^|[/_.-])(?i:tests?|conftest)([_.-][^/]*)?$|[_.](spec|snap)(\.\w+)?$|[a-z0-9](Tests?|IT)\.\w+$"
-    r"|(^|/)Test[A-Z][^/]*$"
+    r"|(^|/)Test[A-Z][^/]*$|^specs?/"
 )
 _SETTINGS = re.compile(
     r"\.(toml|ini|cfg|ya?ml|gradle|gemspec|csproj|mod)$|(^|/)\.[^/]+(/|$)"

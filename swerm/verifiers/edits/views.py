@@ -1,20 +1,21 @@
-"""Seven views of a patch, from where it edits to what it writes. Each view is a set, so that overlap can be counted."""
+"""Eight views of a patch, from where it edits to what it writes. Each view is a set, so that overlap can be counted."""
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from swerm.diffs import BadDiff, Change, Hunk, parse_diff
-from swerm.verifiers.edits.comments import without_comments
+from swerm.verifiers.edits.comments import STRING, without_comments
 from swerm.verifiers.edits.roles import Role, role_of
 
-VIEWS = ("files", "functions", "positions", "lines", "removed", "tokens", "token_pairs")
+VIEWS = ("files", "functions", "positions", "lines", "removed", "tokens", "token_pairs", "whole")
 NEARBY_LINES = 3
 """Edits this close to each other share some of their positions."""
 
 _TOKEN = re.compile(r"\w+|[^\w\s]")
+_STRING_OR_TOKEN = re.compile(f"{STRING}|{_TOKEN.pattern}")
 _KEYWORD_DEFINITION = re.compile(
     r"\b(?:def|defp|fn|fun|func|function|sub|class|struct|impl|trait|interface|module)\s+(?:\([^()]*\)\s*)?([\w.]+)"
 )
@@ -70,32 +71,43 @@ def comparable_edits(patches: Sequence[Sequence[Change]]) -> list[Edit]:
 
 def _edit(changes: Sequence[Change], least_role: Role) -> Edit:
     edit = Edit()
+    changed: list[ChangedLine] = []
     for change in changes:
         if role_of(change) >= least_role:
-            _add_change(edit, change)
+            lines = [line for hunk in change.hunks for line in _changed_lines(hunk, change.path)]
+            _add_places(edit, change, lines)
+            changed += lines
+    _add_content(edit, changed)
     return edit
 
 
-def _add_change(edit: Edit, change: Change) -> None:
+def _add_places(edit: Edit, change: Change, lines: Sequence[ChangedLine]) -> None:
     path, views = change.path, edit.views
-    lines = [line for hunk in change.hunks for line in _changed_lines(hunk, path)]
     if lines or change.move:
         views["files"].add(path)
     for line in lines:
         views["functions"].add((path, line.function))
-        views["lines"].add((line.sign, line.tokens))
-        if change.old:
-            nearby = range(line.position - NEARBY_LINES, line.position + NEARBY_LINES + 1)
-            views["positions"].update((path, position) for position in nearby)
-        else:
-            views["positions"].add((path, 0))
+        nearby = range(line.position - NEARBY_LINES, line.position + NEARBY_LINES + 1)
+        views["positions"].update((path, position) for position in nearby)
         if line.sign == "-":
-            edit.removed += 1
             views["removed"].add((path, line.tokens))
-        else:
-            edit.added += 1
-            views["tokens"].update(line.tokens)
-            views["token_pairs"].update(pairwise(line.tokens))
+
+
+def _add_content(edit: Edit, lines: Sequence[ChangedLine]) -> None:
+    """A new line repeats most of the line that it replaces, so only the tokens that come or go are counted."""
+    added = [line.tokens for line in lines if line.sign == "+"]
+    removed = [line.tokens for line in lines if line.sign == "-"]
+    edit.added, edit.removed = len(added), len(removed)
+    edit.views["lines"].update((line.sign, line.tokens) for line in lines)
+    edit.views["tokens"] = _difference(chain(*added), chain(*removed))
+    edit.views["token_pairs"] = _difference(chain(*map(pairwise, added)), chain(*map(pairwise, removed)))
+    if lines:
+        edit.views["whole"].add(frozenset(edit.views["lines"]))
+
+
+def _difference(added: Iterable[Hashable], removed: Iterable[Hashable]) -> set[Hashable]:
+    new, old = set(added), set(removed)
+    return {("+", item) for item in new - old} | {("-", item) for item in old - new}
 
 
 def _changed_lines(hunk: Hunk, path: str) -> list[ChangedLine]:
@@ -113,7 +125,7 @@ def _changed_lines(hunk: Hunk, path: str) -> list[ChangedLine]:
             changed.append(line)
     if changed or _is_only_respaced(hunk, path):
         return changed
-    return lines  # To move or indent code can be a whole fix.
+    return lines  # To move or indent code, or to space a string, can be a whole fix.
 
 
 def _code(hunk: Hunk, path: str, sign: str) -> list[str]:
@@ -124,7 +136,7 @@ def _code(hunk: Hunk, path: str, sign: str) -> list[str]:
 def _is_only_respaced(hunk: Hunk, path: str) -> bool:
     def layout(sign: str) -> list[tuple[int, list[str]]]:
         lines = filter(str.strip, _code(hunk, path, sign))
-        return [(len(line) - len(line.lstrip()), _TOKEN.findall(line)) for line in lines]
+        return [(len(line) - len(line.lstrip()), _STRING_OR_TOKEN.findall(line)) for line in lines]
 
     return layout("-") == layout("+")
 
