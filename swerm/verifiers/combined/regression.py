@@ -10,8 +10,8 @@ from swerm.model import UNCALIBRATED
 from swerm.verifiers.combined.features import column_means
 
 FOLDS = 5
-PENALTY = 20.0
-"""On the squared weights of standardised features. It keeps a fit on a few dozen tasks from chasing noise."""
+PENALTIES = (10.0, 50.0, 250.0, 1250.0)
+"""On the squared weights of standardised features. A fit takes the one that predicts unseen groups best."""
 MOST_DEVIATIONS = 4.0
 """A feature counts for no more than this many standard deviations, so that no odd attempt gets an extreme score."""
 _NEWTON_STEPS = 50
@@ -39,24 +39,21 @@ class Regression:
         return sigmoid(slope * self.margins(features) + offset)
 
 
-def _fit_uncalibrated(features: Array, resolved: Array) -> Regression:
-    means = np.nan_to_num(column_means(features))
-    deviations = np.sqrt(np.nan_to_num(column_means((features - means) ** 2)))
-    scales = np.where(deviations > 1e-6, deviations, 1.0)
-    unfitted = Regression(means.tolist(), scales.tolist(), [], 0.0)
-    inputs = np.column_stack([unfitted.standardised(features), np.ones(len(features))])
+def _fit_weights(inputs: Array, resolved: Array, penalty: float) -> tuple[Array, float]:
+    """The weights and the offset, by Newton's method."""
+    inputs = np.column_stack([inputs, np.ones(len(inputs))])
     # The offset's slight penalty keeps it finite in a fold that has one verdict only.
-    penalty = np.diag([*[PENALTY] * features.shape[1], 0.1])
+    penalties = np.diag([*[penalty] * (inputs.shape[1] - 1), 0.1])
     weights = np.zeros(inputs.shape[1])
     for _ in range(_NEWTON_STEPS):
         chances = sigmoid(inputs @ weights)
-        gradient = inputs.T @ (chances - resolved) + penalty @ weights
-        curvature = (inputs.T * chances * (1 - chances)) @ inputs + penalty
+        gradient = inputs.T @ (chances - resolved) + penalties @ weights
+        curvature = (inputs.T * (chances * (1 - chances))) @ inputs + penalties
         step = np.linalg.solve(curvature, gradient)
         weights -= step
-        if np.abs(step).max() < 1e-8:
+        if np.abs(step).max() < 1e-4:
             break
-    return replace(unfitted, weights=weights[:-1].tolist(), offset=float(weights[-1]))
+    return weights[:-1], float(weights[-1])
 
 
 def folds_of(groups: Array) -> Array:
@@ -69,13 +66,37 @@ def folds_of(groups: Array) -> Array:
     return np.asarray(fold_of_group[codes])
 
 
-def fit_regression(features: Array, resolved: Array, groups: Array) -> Regression:
-    """The calibration is fitted on margins of groups that the weights had not seen, so it needs two groups or more."""
-    folds, margins = folds_of(groups), np.zeros(len(features))
+def _unseen_margins(inputs: Array, resolved: Array, folds: Array, penalty: float) -> Array:
+    """Each row's margin under weights from the other folds.
+
+    Their offsets are left out. An easy fold leaves hard ones to fit on, so those would point the wrong way.
+    """
+    margins = np.zeros(len(inputs))
     for fold in np.unique(folds):
         inside = folds == fold
-        margins[inside] = _fit_uncalibrated(features[~inside], resolved[~inside]).margins(features[inside])
-    return replace(_fit_uncalibrated(features, resolved), calibration=fit_calibration(margins, resolved))
+        weights, _ = _fit_weights(inputs[~inside], resolved[~inside], penalty)
+        margins[inside] = inputs[inside] @ weights
+    return margins
+
+
+def _log_loss(margins: Array, resolved: Array) -> float:
+    slope, offset = fit_calibration(margins, resolved)
+    return float(np.logaddexp(0, np.where(resolved, -1, 1) * (slope * margins + offset)).mean())
+
+
+def fit_regression(features: Array, resolved: Array, groups: Array) -> Regression:
+    """The penalty and the calibration come from groups that the weights had not seen, so it needs two or more."""
+    means = np.nan_to_num(column_means(features))
+    deviations = np.sqrt(np.nan_to_num(column_means((features - means) ** 2)))
+    scales = np.where(deviations > 1e-6, deviations, 1.0)
+    unfitted = Regression(means.tolist(), scales.tolist(), weights=[], offset=0.0)
+    inputs, folds = unfitted.standardised(features), folds_of(groups)
+
+    margins = {penalty: _unseen_margins(inputs, resolved, folds, penalty) for penalty in PENALTIES}
+    penalty = min(PENALTIES, key=lambda penalty: _log_loss(margins[penalty], resolved))
+    weights, offset = _fit_weights(inputs, resolved, penalty)
+    calibration = fit_calibration(margins[penalty] + offset, resolved)
+    return replace(unfitted, weights=weights.tolist(), offset=offset, calibration=calibration)
 
 
 def held_out_chances(features: Array, resolved: Array, groups: Array, policies: Array | None = None) -> Array:
