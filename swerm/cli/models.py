@@ -1,46 +1,75 @@
-"""The commands that train, use and judge a reward model."""
+"""The commands that use a verifier, and the one that fits a combined verifier."""
 
 from pathlib import Path
 from typing import Literal
 
-Server = Literal["vllm", "sglang"]
+from swerm.cli.looking import FilterFlags
+from swerm.errors import UserError
+from swerm.support.filters import NO_FILTERS
+
+Server = Literal["vllm", "sglang", "chat"]
 
 
 def score(
     path: str,
     /,
     *more_paths: str,
-    model: str,
+    model: str | None = None,
     out: Path = Path("scores.jsonl"),
     endpoint: str | None = None,
     server: Server = "vllm",
     max_tokens: int | None = None,
     template: Path | None = None,
     concurrency: int = 16,
+    with_scores: tuple[Path, ...] = (),
     overwrite: bool = False,
+    filters: FilterFlags = NO_FILTERS,
 ) -> bool:
-    """Score trajectories. A second run scores only what is missing.
+    """Score attempts. A second run scores only what is missing.
 
     Args:
-        path: A store, or anything that swerm import takes.
-        model: A trained reward model, or any instruction model: a Hub id or a folder.
+        path: A store, a predictions file, or anything that swerm import takes.
+        more_paths: Further runs or predictions files.
+        model: A trained reward model or any instruction model, as a Hub id or a folder; or the file of swerm fit.
+            Default: the built-in verifier, which compares each task's attempts with each other.
+        out: The file of scores, in JSON Lines.
         endpoint: The address of a server that runs the model. Its key is read from SWERM_API_KEY.
+        server: The kind of server at --endpoint.
         max_tokens: Shorten prompts to this length. Default: the model's window.
         template: A Jinja file with another verifier's prompt.
+        concurrency: How many requests the server gets at once.
+        with_scores: For a combined verifier: another verifier's scores of these attempts, once for each in the fit.
         overwrite: Drop the scores that swerm wrote at --out, and score everything again.
     """
-    from swerm.stages.score import score_paths
+    from swerm.display.score import show_reading, show_scored
+    from swerm.stages.attempts import open_attempts
+    from swerm.stages.score import check_out, score_store
     from swerm.verifiers.reward_model import RewardModel
 
+    check_out(out)
     verifier = RewardModel.load(
-        model, endpoint, server=server, max_tokens=max_tokens, template=template, concurrency=concurrency
-    )
-    return score_paths([path, *more_paths], verifier, out, overwrite=overwrite) > 0
+        model,
+        endpoint,
+        server=server,
+        max_tokens=max_tokens,
+        template=template,
+        concurrency=concurrency,
+        with_scores=with_scores,
+    ).verifier
+    _ = verifier.fingerprint  # It asks the server, whose fault must show before a long import.
+    paths = [path, *more_paths]
+    with open_attempts(paths, needs_steps=verifier.needs_steps) as (store, reading):
+        show_reading(reading)
+        scored = score_store(store, verifier, out, [*paths, *with_scores], filters, overwrite=overwrite)
+    show_scored(scored)
+    return bool(reading.failures or scored.errors)
 
 
 def rerank(
-    scores: Path,
-    *,
+    *paths: str,
+    scores: Path | None = None,
+    model: str | None = None,
+    with_scores: tuple[Path, ...] = (),
     out: Path = Path("predictions.jsonl"),
     method: Literal["score", "hybrid", "vote"] = "score",
     tasks: str | None = None,
@@ -52,38 +81,76 @@ def rerank(
     """Write each task's best patch as a predictions file that the official harness takes.
 
     Args:
-        scores: The output of swerm score.
+        paths: Predictions files, runs or a store; or one table of scores, such as the output of swerm score.
+        scores: A table of scores, in place of any paths.
+        model: The verifier, as for swerm score. Default: the built-in one, which needs no training.
+        with_scores: For a combined verifier: another verifier's scores of these attempts, once for each in the fit.
+        out: The predictions file, in JSON Lines.
         method: The top score; DeepSWE's hybrid (tests choose in the top half); or Agentless's (tests, then a vote).
         tasks: Task rows, which give the images that the test command runs in.
         test_command: A shell command that exits with 0 for a good patch, or a folder with a TASK_ID.sh for each task.
+        workers: How many test commands run at once.
+        sandbox: Where the test command runs.
         overwrite: Replace other predictions that swerm wrote at --out.
     """
+    from swerm.display.rerank import show_reranked
+    from swerm.display.score import show_errors, show_reading
     from swerm.recipe import Labelling, Sandboxes, with_flags
-    from swerm.stages.rerank import rerank
+    from swerm.stages import rerank as stage
+    from swerm.stages.attempts import open_attempts
+    from swerm.stages.rerank_tests import Testing
+    from swerm.verifiers.reward_model import RewardModel
 
     settings = with_flags(Labelling(), workers=workers)
-    return rerank(scores, out, method, tasks, test_command, Sandboxes(kind=sandbox), settings, overwrite=overwrite) > 0
+    testing = Testing(tasks, test_command, Sandboxes(kind=sandbox), settings) if tasks and test_command else None
+    stage.check_method(method, tasks, test_command)
+    inputs = [*paths, *([str(scores)] if scores else [])]
+    if not inputs:
+        raise UserError("Give predictions files, runs, a store, or a table of scores.")
+    table = scores or next(map(Path, filter(stage.is_score_table, paths)), None)
+    if table and (len(inputs) > 1 or model or with_scores):
+        raise UserError(f"{table} is read as a table of scores, which goes alone: with no other path and no --model.")
+
+    failures = 0
+    if table:
+        lines = stage.lines_of_table(table)
+    else:
+        verifier = RewardModel.load(model, with_scores=with_scores).verifier
+        with open_attempts(paths, needs_steps=verifier.needs_steps) as (store, reading):
+            show_reading(reading)
+            lines, errors = stage.lines_of_store(store, verifier, paths)
+        show_errors(errors)
+        failures = reading.failures + errors.total()
+    done = stage.rerank(lines, out, [*inputs, *with_scores], method, testing, overwrite=overwrite)
+    show_reranked(done)
+    return bool(failures or done.lost)
 
 
-def evaluate(
-    scores: Path,
+def fit(
+    path: str,
     /,
-    *more_scores: Path,
-    json: bool = False,
-    report: Path | None = None,
-    column: str = "score",
-    benchmark_size: int | None = None,
+    *more_paths: str,
+    with_scores: tuple[Path, ...] = (),
+    out: Path = Path("verifier.json"),
     overwrite: bool = False,
-) -> None:
-    """Judge a verifier by RM@k, AUC and ECE. Further files are compared with the first.
+) -> bool:
+    """Fit a calibrated verifier on labelled attempts, in seconds and with no GPU. Use it as --model.
 
     Args:
-        scores: Parquet, JSONL or CSV with instance_id, resolved and score.
-        report: Also write one self-contained HTML page.
-        column: The column of scores, such as raw_score.
-        benchmark_size: Also give rates over this many tasks, with the unjudged ones as failures.
-        overwrite: Replace another report that swerm wrote at --report.
+        path: A store, runs, or a predictions file whose rows have `resolved`.
+        more_paths: Further runs or predictions files.
+        with_scores: Another verifier's scores of these attempts, to combine with agreement. It can be repeated.
+        out: The verifier's file.
+        overwrite: Replace another verifier that swerm wrote at --out.
     """
-    from swerm.stages.evaluate import evaluate
+    from swerm.display.fit import show_fitted
+    from swerm.display.score import show_reading
+    from swerm.stages.attempts import open_attempts
+    from swerm.stages.fit import fit_store
 
-    evaluate([scores, *more_scores], column, benchmark_size, report, json, overwrite=overwrite)
+    paths = [path, *more_paths]
+    with open_attempts(paths) as (store, reading):
+        show_reading(reading)
+        fitted = fit_store(store, with_scores, out, paths, overwrite=overwrite)
+    show_fitted(fitted)
+    return reading.failures > 0

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from swerm.diffs import BadDiff, parse_diff
@@ -9,8 +10,10 @@ from swerm.diffs import BadDiff, parse_diff
 
 @dataclass(frozen=True)
 class Candidate:
-    patch: str
+    patch: str | None
     score: float
+    number: int = 0
+    """Its row among the scores."""
     passes: bool = True
     """Whether the user's test command passes with the patch."""
 
@@ -23,21 +26,29 @@ def normalised(patch: str) -> str:
         return patch
     lines = []
     for change in changes:
-        for line in (line for hunk in change.hunks for line in hunk.lines if line[0] in "+-"):
-            if code := re.sub(r"(?<=\S)\s+", "", re.sub(r"(^|\s)#.*", "", line[1:])).rstrip():
+        changed = (line for hunk in change.hunks for line in hunk.lines if line[0] in "+-")
+        for line in changed:
+            without_comment = re.sub(r"(^|\s)#.*", "", line[1:])
+            code = re.sub(r"(?<=\S)\s+", "", without_comment).rstrip()
+            if code:
                 lines.append(f"{change.path}{line[0]}{code}")
     return "\n".join(lines)
 
 
-def top_half(candidates: list[Candidate]) -> list[Candidate]:
-    return sorted(candidates, key=lambda candidate: (-candidate.score, candidate.patch))[: (len(candidates) + 1) // 2]
+def _best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """The patch's text settles a tie, so that the order of the inputs does not."""
+    return sorted(candidates, key=lambda candidate: (-candidate.score, candidate.patch or ""))
 
 
-def choose(candidates: list[Candidate], method: str) -> Candidate:
+def top_half(candidates: Sequence[Candidate]) -> list[Candidate]:
+    return _best_first(candidates)[: (len(candidates) + 1) // 2]
+
+
+def choose(candidates: Sequence[Candidate], method: str) -> Candidate:
     """Tests choose first, where any candidate passes them. Then the score does or, for `vote`, the commonest patch."""
     kept = [candidate for candidate in candidates if candidate.passes] or candidates
     if method != "vote":
-        return top_half(kept)[0]
-    forms = {candidate.patch: normalised(candidate.patch) for candidate in kept}
+        return _best_first(kept)[0]
+    forms = {candidate.patch: normalised(candidate.patch or "") for candidate in kept}
     votes = Counter(forms[candidate.patch] for candidate in kept)
     return max(kept, key=lambda candidate: votes[forms[candidate.patch]])

@@ -157,7 +157,6 @@ def test_rerank_never_writes_a_masked_patch(here, swerm):
         ("evaluate one.jsonl --benchmark-size 0", "--benchmark-size"),
         ("train --batch-size 0", "batch_size"),
         ("train --learning-rate nan", "learning_rate"),
-        ("rerank store", "swerm score store"),
         ("evaluate store", "swerm score store"),
     ],
 )
