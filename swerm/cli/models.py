@@ -34,7 +34,7 @@ def score(
             Default: the built-in verifier, which compares each task's attempts with each other.
         out: The file of scores, in JSON Lines.
         endpoint: The address of a server that runs the model. Its key is read from SWERM_API_KEY.
-        server: The kind of server at --endpoint.
+        server: The kind of server. chat is any OpenAI-compatible endpoint with log-probabilities, such as llama.cpp.
         max_tokens: Shorten prompts to this length. Default: the model's window.
         template: A Jinja file with another verifier's prompt.
         concurrency: How many requests the server gets at once.

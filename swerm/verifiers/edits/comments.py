@@ -11,10 +11,11 @@ from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import PurePosixPath
 
-STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
+STRING = r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?"""
+"""One that is never closed ends with its line, so no text is scanned twice."""
 _SENTENCE = re.compile(r"[ \t]*(?=.*\b(?:the|an|that|be|are|will|of)\b)(?:[A-Za-z][a-z']*[,.]? ){5}[^=;{}]*")
 _LONGEST_SENTENCE = 200
-_BEFORE_AN_OPENING = re.compile(r"[:=(,]\s*+[rfbu]{0,2}$")
+_BEFORE_AN_OPENING = re.compile(r"(?:[:=(,]|#.*+)\s*+[rfbu]{0,2}$")
 
 
 @dataclass(frozen=True)
