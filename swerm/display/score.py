@@ -2,13 +2,25 @@
 
 from collections import Counter
 
+import polars as pl
+
 from swerm.display.console import say, warn
 from swerm.display.imports import show_import
-from swerm.evaluation.held_out import headline
+from swerm.evaluation.headline import headline_of
+from swerm.evaluation.summary import headline_lines
 from swerm.stages.attempts import Reading
 from swerm.stages.score import Scored
 
 MOST_ERRORS_SHOWN = 10
+_JUDGED_COLUMNS = {
+    "instance_id": pl.String,
+    "policy": pl.String,
+    "scaffold": pl.String,
+    "score": pl.Float64,
+    "resolved": pl.Boolean,
+    "full_tokens": pl.Float64,
+    "num_chars": pl.Float64,
+}
 
 
 def show_reading(reading: Reading) -> None:
@@ -40,5 +52,6 @@ def show_scored(scored: Scored) -> None:
         say("The verifier is not calibrated, so `score` is the raw score and no probability.")
     judged = [line for line in lines if line["resolved"] is not None]
     if judged:
-        figures = ", ".join(f"{name} {value:.3f}" for name, value in headline(judged).items())
-        say(f"{figures}. More: swerm evaluate {scored.out}")
+        for sentence in headline_lines(headline_of(pl.DataFrame(judged, _JUDGED_COLUMNS))):
+            say(sentence)
+        say(f"More: swerm evaluate {scored.out}")

@@ -13,20 +13,27 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from swerm.collectors.imports.companions import holds_predictions, items_of
+from swerm.collectors.imports.files.companions import is_companion
+from swerm.collectors.imports.files.contents import items_of
+from swerm.collectors.imports.files.layout import is_readable
+from swerm.collectors.imports.files.predictions import holds_predictions
 from swerm.collectors.imports.summary import Imported
 from swerm.errors import UserError
 from swerm.labelers.reports import Prediction, read_predictions
+from swerm.outputs import finished_work, kinds
 from swerm.recipe import Import
 from swerm.records import Label, Trajectory, fingerprint, upstream_repo
 from swerm.stages.imports import failures_of, import_runs
 from swerm.store import MARKER, PART_BYTES, Store
+from swerm.support.files import read_rows
 from swerm.support.parallel import by_size
 from swerm.support.spill import Spill
 from swerm.support.task_ids import canonical_id
+from swerm.support.truth import parse_truth
 
 logger = logging.getLogger(__name__)
 
+ARCHIVE_SUFFIXES = frozenset({".zip", ".tar", ".tgz"})
 ROWS_LOOKED_AT = 20
 """A file's kind is told by the first of these that can be read."""
 
@@ -50,13 +57,34 @@ def first_item(path: Path) -> Any:
     return next((item for item in items if not isinstance(item, UserError)), None)
 
 
-def is_predictions_file(location: str | Path) -> bool:
-    path = Path(location)
+def _is_predictions_file(path: Path) -> bool:
     return path.is_file() and ".traj" not in path.suffixes and holds_predictions(first_item(path))
 
 
 def _is_store(location: str) -> bool:
     return "://" in location or any(Path(location, part, MARKER).exists() for part in (".", "pool"))
+
+
+def _predictions_at(location: str) -> list[Path]:
+    """The file itself if it has predictions, or the predictions files of a folder that holds no run."""
+    path = Path(location)
+    if not path.is_dir():
+        return [path] if _is_predictions_file(path) else []
+    found, passed_over = [], []
+    for file in filter(Path.is_file, path.rglob("*")):
+        is_archive = not ARCHIVE_SUFFIXES.isdisjoint(file.suffixes)
+        if not (is_archive or is_readable(file.name)) or file.suffix.lower() == ".md":
+            continue
+        if is_archive or not (_is_predictions_file(file) or is_companion(file)):
+            return []
+        if _is_predictions_file(file) and finished_work(file, kinds.PREDICTIONS) is None:
+            found.append(file)
+        else:
+            passed_over.append(file)
+    if found and passed_over:
+        example = min(passed_over)
+        logger.warning(f"Not read, as results or earlier picks: {len(passed_over):,} files, such as {example}")
+    return sorted(found)
 
 
 @contextmanager
@@ -69,34 +97,29 @@ def open_attempts(paths: Sequence[str], *, needs_steps: bool = False) -> Iterato
     if len(paths) == 1 and _is_store(paths[0]):
         yield Store(paths[0]), Reading()
         return
+    predictions = {path: _predictions_at(path) for path in paths}
+    runs = [path for path in paths if not predictions[path]]
+    files = {file.resolve(): file for found in predictions.values() for file in found}
+    if needs_steps:
+        if not runs:
+            raise UserError(
+                f"{paths[0]} has patches only, and this verifier reads an attempt's steps. "
+                "Give the runs, or leave out --model to use the built-in verifier."
+            )
+        runs, files = list(paths), {}
     with tempfile.TemporaryDirectory(prefix="swerm-") as folder:
-        if all(map(is_predictions_file, paths)):
-            if needs_steps:
-                raise UserError(
-                    f"{paths[0]} has patches only, and this verifier reads an attempt's steps. "
-                    "Give the runs, or leave out --model to use the built-in verifier."
-                )
-            imported, files = None, list(paths)
-        else:
-            imported = import_runs(folder, paths, Import(path=paths[0]))
-            files = [] if needs_steps else _claim_unused_predictions(imported)
+        imported = import_runs(folder, runs, Import(path=runs[0])) if runs else None
+        for companion in imported.ledger.companions if imported else ():
+            files.pop(Path(companion).resolve(), None)
         store = Store(folder, create=True)
-        yield store, Reading(imported, _add_predictions(store, files))
+        yield store, Reading(imported, _add_predictions(store, list(files.values())))
 
 
-def _claim_unused_predictions(imported: Imported) -> list[str]:
-    files = sorted(filter(is_predictions_file, imported.ledger.not_read))
-    for file in files:
-        imported.ledger.note_used(file)
-        imported.met_any = True
-    return files
-
-
-def _add_predictions(store: Store, files: Sequence[str]) -> int:
+def _add_predictions(store: Store, files: Sequence[Path]) -> int:
     """Returns the number of rows and files that were refused. Patches are not masked, so a winner leaves as it came."""
     refused = 0
     seen: Counter[str] = Counter()
-    for path in {Path(file).resolve(): Path(file) for file in files}.values():
+    for path in files:
         try:
             predictions = read_predictions(path)
         except UserError as error:
@@ -104,8 +127,8 @@ def _add_predictions(store: Store, files: Sequence[str]) -> int:
             refused += 1
             continue
         attempts, labels = [], []
-        for prediction in predictions:
-            if prediction.fault:
+        for prediction, row in zip(predictions, read_rows(path), strict=True):
+            if prediction.fault or isinstance(row, UserError):
                 logger.warning(f"Refused {prediction.fault}")
                 refused += 1
                 continue
@@ -114,8 +137,9 @@ def _add_predictions(store: Store, files: Sequence[str]) -> int:
             seen[content] += 1
             name = fingerprint(content, seen[content])
             attempts.append(_as_trajectory(prediction, name, path))
-            if prediction.published is not None:
-                labels.append(Label(name, prediction.published))
+            published = parse_truth(row.get("resolved"))
+            if published is not None:
+                labels.append(Label(name, published))
         for part in by_size(attempts, lambda attempt: len(attempt.patch or ""), PART_BYTES):
             store.add(part)
         store.add(labels)

@@ -12,7 +12,7 @@ from swerm.errors import UserError
 from swerm.evaluation.tables import read_scores
 from swerm.outputs import Other, Output, kinds
 from swerm.records import fingerprint
-from swerm.stages.attempts import first_item
+from swerm.stages.attempts import ARCHIVE_SUFFIXES, first_item
 from swerm.stages.rerank_tests import Testing, run_tests
 from swerm.stages.score import rows_to_score, score_rows
 from swerm.store import Store
@@ -26,7 +26,7 @@ from swerm.verifiers.verifier import Verifier
 
 logger = logging.getLogger(__name__)
 
-_SUFFIXES_OF_RUNS = {".traj", ".zip", ".tar", ".tgz"}
+_SUFFIXES_OF_RUNS = {".traj", *ARCHIVE_SUFFIXES}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from benchmarks.common import write_jsonl
 from swerm.store import Store
 from swerm.support.masking import MASK
-from swerm.verifiers.reward_model import RewardModel
+from swerm.verifiers.language_model import LanguageModel
 from tests.collectors.samples import MINI
 from tests.factories import diff, fill, hashes, pool, trajectory, write_files
 from tests.scoring.stand_in import Inference
@@ -128,7 +128,7 @@ def test_the_length_shortcut_does_not_depend_on_the_window(here, swerm):
         assert json.loads(swerm("evaluate", f"{window}.jsonl", "--json").out)["shortcuts"]["length"]["auc"] == 1
     lines = jsonl(here / "400.jsonl")
     assert sum(line["shortened"] for line in lines) > 4
-    write_jsonl(here / "released.jsonl", [line | {"full_tokens": None} for line in lines])
+    write_jsonl(here / "released.jsonl", [line | {"full_tokens": None, "num_chars": None} for line in lines])
     figures = json.loads(swerm("evaluate", "released.jsonl", "--json").out)
     assert "length" not in figures["shortcuts"] and "Length is not judged" in figures["warnings"][-1]
 
@@ -166,13 +166,13 @@ def test_a_bad_argument_gets_a_clear_error(here, swerm, command, cause):
 
 
 def test_a_scoring_that_was_stopped_is_not_taken_for_whole(here, swerm, monkeypatch):
-    score_one, calls = RewardModel.score_one, iter(range(99))
+    score, calls = LanguageModel.score, iter(range(99))
 
     def stops(model, attempt):
-        return score_one(model, attempt) if next(calls) < 3 else (here / "absent").read_text()
+        return score(model, attempt) if next(calls) < 3 else (here / "absent").read_text()
 
     with monkeypatch.context() as broken:
-        broken.setattr(RewardModel, "score_one", stops)
+        broken.setattr(LanguageModel, "score", stops)
         assert swerm("score", "store", "--model", "model").code == 1
     assert len(jsonl(here / "scores.jsonl")) == 3
     assert all("is not whole" in swerm(command, "scores.jsonl").err for command in ("rerank", "evaluate"))

@@ -51,7 +51,7 @@ def test_scoring_resumes_and_keeps_verifiers_apart(toy, server, store, tmp_path,
         file.write('{"half a line')
     done = swerm(*command)
     assert (
-        (done.code, server.calls) == (0, 14) and "13 in" in done.out and "1 shortened" in done.out and "auc" in done.out
+        (done.code, server.calls) == (0, 14) and "13 in" in done.out and "1 shortened" in done.out and "AUC" in done.out
     )
     assert "--overwrite" in swerm(*command, "--max-tokens", 999).err
 
