@@ -26,5 +26,5 @@ while IFS= read -r -d '' swerm_path; do
     head -c 1000000 "$SWERM_IO/trusted/$swerm_path" 2>/dev/null | say_bytes trusted
     head -c 1000000 "./$swerm_path" 2>/dev/null | say_bytes patched
 done <"$SWERM_IO/settings"
-export -p >"$SWERM_IO/exports.sh"
+{ export -p; printf 'cd %q\n' "$PWD"; } >"$SWERM_IO/exports.sh"
 say applied

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from swerm.errors import Outage
+from swerm.labelers import building
 from swerm.labelers.chance import GOLD_TRIES
 from swerm.labelers.harness import Harness
 from swerm.labelers.outcomes import NOT_FAILURES, failed_tests, merit, some, unreached
@@ -14,6 +15,7 @@ from swerm.records import Outcomes
 _NETWORK_TROUBLE = re.compile(
     r"ConnectionError|ConnectTimeout|ReadTimeout|URLError|gaierror|name resolution|Network is unreachable"
     r"|Service (Temporarily )?Unavailable|Bad Gateway|Gateway Time|Too Many Requests|\b50[234] == 200"
+    rf"|{building.NETWORK_TROUBLE}"
 )
 
 
@@ -91,6 +93,8 @@ class GoldRuns:
             return f"with the gold patch, {last.cut_off}"
         if self.must_install and all(trial.install_failed for trial in self.finished):
             return "the install step fails with the gold patch"
+        if all(trial.build_failed for trial in self.finished):
+            return "the build step fails with the gold patch"
         if self.failing:
             return f"the gold patch fails {some(self.failing)}"
         absent = [name for name in self.listed if name not in self.best]

@@ -1,5 +1,6 @@
 """Runs a task's tests on a patch, each time in a fresh sandbox."""
 
+import copy
 import shlex
 import time
 import uuid
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from swerm.diffs import Change
 from swerm.errors import Outage
+from swerm.labelers import building
 from swerm.labelers.runners import RUNNERS
 from swerm.labelers.runners.files import MixedFile
 from swerm.labelers.screening import Screen, Screened
@@ -45,6 +47,12 @@ class Harness:
             for change in self.screen.gold
             if self.runner.files.is_mixed(change.path) and change not in self.screen.trusted
         ]
+
+    def for_variant(self, task: Task) -> "Harness":
+        """The same harness, for a copy of its task that has another build step or command."""
+        variant = copy.copy(self)
+        variant.task = task
+        return variant
 
     def run_gold(self, mode: Mode, seconds: float) -> Trial:
         return self.run(self.gold.changes, mode, seconds)
@@ -98,7 +106,7 @@ class Harness:
             "test-files": path_list(sorted(test_files)),
             "setup.sh": sourced(self.task.setup),
             "install.sh": install_script(self.task, mode.network),
-            "command.sh": self.task.command.encode(),
+            **building.script_files(self.task, self.task.command, mode.network),
             "functions.sh": sourced(FUNCTIONS + self._variables(mode)),
             "bytecode.tar": mode.bytecode,
         }
@@ -122,7 +130,7 @@ class Harness:
         files = self.runner.files
         globs = [*files.settings, *(glob for glob in files.mixed if "*" not in glob)]
         find_arguments = " -o ".join(f"-name {shlex.quote(glob)}" for glob in globs) or "-false"
-        return "\n".join([*lines, f"SWERM_RUNNER_FILES=({find_arguments})"])
+        return "\n".join([*lines, f"SWERM_RUNNER_FILES=('(' {find_arguments} ')' ! -path '*/node_modules/*')"])
 
     def _run_scripts(self, box: Sandbox, trial: Trial, scripts: list[str], seconds: float) -> Transcript:
         """Sources the scripts in one shell, and records in `trial` what they report."""
@@ -139,6 +147,7 @@ class Harness:
         trial.broken = next(iter(transcript.all("broken")), "")
         trial.applied = "unfit" not in transcript
         trial.install_failed = "install-failed" in transcript
+        trial.build_failed = "build-failed" in transcript
         if "tests" in transcript:
             self._read_test_run(trial, transcript)
 

@@ -75,6 +75,8 @@ def judge(trial: Trial, control: Control) -> Verdict:
     outcomes = outcomes_of(trial, control)
     failed = failed_tests(outcomes, control.expected)
     verdict = replace(verdict, applied=True, outcomes=outcomes, failed=failed, seconds=trial.seconds)
+    if trial.build_failed:
+        return replace(verdict, reason="the code does not build")
     if failed or trial.cut_off:
         return replace(verdict, reason=trial.cut_off or _describe_failures(failed, outcomes))
     return resolved(verdict)

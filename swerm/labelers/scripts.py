@@ -11,7 +11,7 @@ from swerm.sandboxes.base import ACTIVATE
 FUNCTIONS = ACTIVATE + Path(__file__).with_name("functions.sh").read_text()
 # Without a network, pip must build with what the image has. It takes 0 in a PIP_NO_ variable of this kind to mean
 # that the feature is off, so the second setting turns build isolation off.
-_OFFLINE_PIP = "export PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 PIP_RETRIES=0\n"
+OFFLINE_PIP = "export PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 PIP_RETRIES=0\n"
 
 
 def printable(path: str) -> str:
@@ -53,4 +53,4 @@ def sourced(script: str) -> bytes:
 
 def install_script(task: Task, network: bool) -> bytes:
     """The task's install step, to be sourced in a subshell. Its status is that of the step's last command."""
-    return f"{'' if network else _OFFLINE_PIP}{task.install}\nreturn\n".encode()
+    return f"{'' if network else OFFLINE_PIP}{task.install}\nreturn\n".encode()

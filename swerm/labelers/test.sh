@@ -1,6 +1,8 @@
 # shellcheck shell=bash source=/dev/null
 # Runs the install step and the tests, and reports. harness.py sets the SWERM_ variables, and sources this file.
 
+. "$SWERM_IO/refresh.sh"
+
 if [ -n "$SWERM_INSTALL" ]; then
     # setup.py is the patch's code, and must not leave the tests or their runner changed.
     { find . \( "${SWERM_RUNNER_FILES[@]}" \) -print0; cat "$SWERM_IO/test-files"; } | archive >"$SWERM_IO/trusted.tar"

@@ -35,6 +35,7 @@ class Trial:
     cut_off: str = ""
     """Why the tests did not run to their end."""
     install_failed: bool = False
+    build_failed: bool = False
     unsteady: bool = False
     """Whether a test both passed and failed when the probe repeated it. That is only a reason to run again."""
     exit_code: str = ""

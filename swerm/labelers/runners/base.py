@@ -1,5 +1,6 @@
 """What every test runner offers."""
 
+import re
 from collections.abc import Collection, Iterable
 from typing import Protocol
 
@@ -8,6 +9,19 @@ from swerm.records import Outcomes, Task
 
 Cases = Iterable[tuple[str, str]]
 """Pairs of a test's name and its status: PASSED, FAILED, ERROR, SKIPPED or XFAIL."""
+
+_ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_LONGEST_LINE = 2000
+
+
+def plain_lines(log: str) -> list[str]:
+    """The lines of a log, without colours. They are cut far beyond any test's name, which keeps patterns quick."""
+    return [line[:_LONGEST_LINE].rstrip() for line in _ESCAPE_CODE.sub("", log).split("\n")]
+
+
+def failures_last(cases: Cases) -> Cases:
+    """The last case decides whether a name that several cases share has failed."""
+    return sorted(cases, key=lambda case: case[1] in ("FAILED", "ERROR"))
 
 
 class Runner(Protocol):
@@ -25,6 +39,14 @@ class Runner(Protocol):
     def listed_name(self, test: str) -> str:
         """The name under which task sets list this test. Their parsers can cut a name short."""
         return test
+
+    def other_names(self, test: str) -> set[str]:
+        """Every name besides its own under which a task may list this test."""
+        return {self.listed_name(test)} - {test}
+
+    def lacks(self) -> str:
+        """What must be installed before this runner can read anything, if something must."""
+        return ""
 
     def probe_files(self, task: Task) -> dict[str, bytes]:
         """Files for $SWERM_IO. `probe/before.sh` is sourced before the test command, and `probe/after.sh` after it.
@@ -50,6 +72,6 @@ class Runner(Protocol):
     def _by_name(self, cases: Cases) -> Outcomes:
         outcomes: Outcomes = {}
         for test, status in cases:
-            for name in {test, self.listed_name(test)}:
+            for name in {test, *self.other_names(test)}:
                 outcomes.setdefault(name, []).append(status)
         return outcomes

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class Files:
     """Globs of the files that are named like tests, but that source may use."""
     settings: tuple[str, ...] = ()
     """Globs of the files that only configure the runner."""
+    settings_paths: tuple[str, ...] = ()
+    """Patterns of such files whose name alone does not tell, such as `.cargo/config.toml`."""
+    manifests: tuple[str, ...] = ()
+    """Globs of the files that say how to build the project and what it depends on. A fix may have to change them."""
     mixed: Mapping[str, Merge] = field(default_factory=dict)
     """Globs of the files that serve both the project and its tests, each with the way to part the two."""
     built: tuple[str, ...] = ()
@@ -44,23 +49,41 @@ class Files:
         return _is_named(path, self.source)
 
     def is_test(self, path: str) -> bool:
-        return any(re.search(pattern, path) for pattern in self.tests)
+        return _matches(path, self.tests)
 
     def is_named_like_a_test(self, path: str) -> bool:
         return _is_named(path, self.likely_tests)
 
     def is_settings(self, path: str) -> bool:
-        return _is_named(path, self.settings)
+        return _is_named(path, self.settings) or _matches(path, self.settings_paths)
+
+    def is_manifest(self, path: str) -> bool:
+        return _is_named(path, self.manifests)
 
     def is_built(self, path: str) -> bool:
-        return any(re.search(pattern, path) for pattern in self.built)
+        return _matches(path, self.built)
 
     def is_mixed(self, path: str) -> bool:
-        return _is_named(path, self.mixed)
+        """Whether a patch may change the file even where the tests need it too."""
+        return _is_named(path, self.mixed) or self.is_manifest(path)
 
     def merge(self, file: MixedFile) -> str:
-        merge = next(merge for glob, merge in self.mixed.items() if _is_named(file.path, [glob]))
-        return merge(file)
+        for glob, merge in self.mixed.items():
+            if _is_named(file.path, [glob]):
+                return merge(file)
+        return file.patched
+
+    def __or__(self, other: "Files") -> "Files":
+        """The rules of two languages together."""
+        joined: dict[str, Any] = {}
+        for rule in fields(self):
+            own, others = getattr(self, rule.name), getattr(other, rule.name)
+            joined[rule.name] = own + others if isinstance(own, tuple) else {**own, **others}
+        return Files(**joined)
+
+
+def _matches(path: str, patterns: Collection[str]) -> bool:
+    return any(re.search(pattern, path) for pattern in patterns)
 
 
 def _is_named(path: str, globs: Collection[str]) -> bool:

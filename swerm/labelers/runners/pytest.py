@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Collection
 
-from swerm.labelers.runners.base import Cases, Runner
+from swerm.labelers.runners.base import Cases, Runner, failures_last
 from swerm.labelers.runners.python import PLUGIN_PROBE, PYTHON, read_records
 from swerm.records import Task
 
@@ -53,7 +53,7 @@ class Pytest(Runner):
 
     def read_probe(self, report: str) -> Cases:
         """pytest's summary lists failures last, so a failure decides a name that several cases share."""
-        return sorted(read_records(report), key=lambda case: case[1] == "FAILED")
+        return failures_last(read_records(report))
 
     def only(self, command: str, tests: Collection[str]) -> str | None:
         """Of the files that end the command, keeps those that hold the tests. A listed name may be no real id."""
