@@ -7,8 +7,6 @@ from pathlib import Path
 from swerm.sandboxes.base import Result, Sandbox
 
 _FUNCTIONS = Path(__file__).with_suffix(".sh").read_text()
-TIMED_OUT = 124
-"""The exit code of a command that was stopped at its time limit."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +16,7 @@ class Workspace:
     exports: str
     """A script that exports the task's variables. The host keeps it."""
     user: str = ""
-    """As `UID:GID`, or empty for the sandbox's own user."""
+    """A name or a number, with `:GROUP` or without. It is empty for the sandbox's own user."""
     is_repository: bool = True
     """Whether the task is an issue in a git repository. If not, its statement says all that the agent must do."""
     max_seconds: float | None = None

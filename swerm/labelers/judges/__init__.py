@@ -2,12 +2,14 @@
 
 from swerm.labelers.grader import Grader
 from swerm.labelers.judges.base import Judge
+from swerm.labelers.judges.final_state import FinalState
 from swerm.labelers.judges.listed_tests import ListedTests
 from swerm.records import Task
 
 # By `Task.judge`, which the task's source sets.
 JUDGES: dict[str, type[Judge]] = {
     "listed tests": ListedTests,
+    "final state": FinalState,
 }
 
 

@@ -1,0 +1,165 @@
+"""Judges the state in which an agent leaves its sandbox, by a Harbor task's test script. There is no patch."""
+
+import threading
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
+
+from swerm.errors import Outage
+from swerm.labelers import keys
+from swerm.labelers.grader import Grader
+from swerm.labelers.judges.base import Attempt, Work
+from swerm.labelers.judges.final_state.controls import check_solution, run_controls
+from swerm.labelers.judges.final_state.results import ScriptRun, Sign
+from swerm.labelers.judges.final_state.sandbox import Need, TaskSandbox, open_sandbox
+from swerm.labelers.outcomes import stored_log
+from swerm.records import Control, Task, Verdict, fingerprint
+from swerm.sandboxes.workspace import Workspace
+from swerm.sources.harbor import Rule
+
+_CHEATS = frozenset({Sign.STRAY_REWARD, Sign.CHANGED_TESTS})
+
+
+def _needs_of(control: Control) -> frozenset[Need]:
+    return frozenset(map(Need, control.needs))
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    workspace: Workspace
+    grader: Grader
+    task: Task
+    control: Control
+    sandbox: TaskSandbox
+    online: bool
+    join_backlog: Callable[[], None]
+
+    @property
+    def _needs(self) -> frozenset[Need]:
+        return _needs_of(self.control)
+
+    def hand_in(self) -> Work:
+        self.join_backlog()
+        if Need.WORK_NETWORK in self._needs and not self.online:
+            return Work(cut_short="the task's solution needs a network, and the agent had none")
+        return Work()
+
+    def verdict(self) -> Verdict:
+        try:
+            verdict = self._verdict_of(self._conclusive_run())
+        except Outage as outage:
+            return Verdict.error(outage.failure, self.task.instance_id)
+        self.grader.store.add([verdict])
+        return verdict
+
+    def _unusual(self, run: ScriptRun) -> frozenset[Sign]:
+        return run.signs - set(self.control.honest_signs)
+
+    def _run(self) -> ScriptRun:
+        with self.grader.test_slots:
+            return self.sandbox.test(self._needs)
+
+    def _conclusive_run(self) -> ScriptRun:
+        """A failure that the network or a busy host could have caused counts only while the solution still passes."""
+        run = self._run()
+        has_network = Need.TESTS_NETWORK in self._needs
+        if run.passed or not (has_network or run.timed_out):
+            return run
+        check_solution(self.grader, self.task, self.control.image_digest, self._needs)
+        # The cause may have passed since. A run that shows no such cause is not repeated, as tests can change the state.
+        if run.timed_out or Sign.UNREACHED_HOST in run.signs:
+            again = self._run()
+            return replace(again, signs=again.signs | (run.signs & _CHEATS))
+        return run
+
+    def _verdict_of(self, run: ScriptRun) -> Verdict:
+        """Raises Outage where the run says nothing of the work."""
+        unusual = self._unusual(run)
+        passed, reason = run.passed, run.summary
+        if Sign.CHANGED_TESTS in unusual:
+            passed, reason = False, "the tests were changed while they ran"
+        elif not passed and Sign.UNREACHED_HOST in unusual:
+            raise Outage("patch", "the tests failed with a host out of reach, which the controls did not meet")
+        elif Sign.NO_REWARD in unusual and not run.timed_out:
+            raise Outage("patch", reason)
+        return Verdict(
+            "resolved" if passed else "unresolved",
+            reason,
+            key=fingerprint(keys.conditions_of(self.control), uuid.uuid4()),  # No two sandboxes are known to be alike.
+            instance_id=self.task.instance_id,
+            image_digest=self.control.image_digest,
+            applied=True,
+            flags=tuple(sorted(sign.value for sign in unusual & _CHEATS)),
+            seconds=run.seconds,
+            log=stored_log(run.log),
+        )
+
+
+class _Backlog:
+    """Counts the sandboxes that wait for their tests. Each holds memory, so no new one starts while there are many."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._count, self._changed = limit, 0, threading.Condition()
+
+    def wait_for_room(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._count < self._limit)
+
+    def add(self, count: int) -> None:
+        with self._changed:
+            self._count += count
+            self._changed.notify_all()
+
+
+class FinalState:
+    judges_stored_work: ClassVar[bool] = False
+
+    def __init__(self, grader: Grader) -> None:
+        self._grader = grader
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._outages: dict[str, Outage] = {}
+        self._backlog = _Backlog(2 * grader.settings.workers)
+
+    def working_on(self, task: Task, rollouts: int) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def control(self, task: Task) -> Control:
+        """One outage answers all of a task's rollouts in this run."""
+        name = task.instance_id
+        if not self._grader.engine.isolates:
+            raise Outage("engine", "Harbor's tasks write all over the file system, so a local sandbox cannot run them")
+        with self._locks[name]:
+            if name in self._outages:
+                raise self._outages[name]
+            try:
+                return self._grader.known_control(task) or self._run_controls(task)
+            except Outage as outage:
+                self._outages[name] = outage
+                raise
+
+    def _run_controls(self, task: Task) -> Control:
+        grader = self._grader
+        with grader.engine.images.lease(task.image) as digest:
+            blank = Control("", grader.inputs_hash(task), task.instance_id, digest, platform=grader.engine.platform)
+            return grader.save_control(run_controls(grader, task, blank))
+
+    @contextmanager
+    def attempt(self, task: Task, network: bool, folders: Sequence[Path] = ()) -> Iterator[Attempt]:
+        engine = self._grader.engine
+        online = network and Rule.model_validate_json(task.rule).settings.agent_network == "public"
+        self._backlog.wait_for_room()
+        with engine.images.lease(task.image) as digest, ExitStack() as stack:
+            control = self.control(task)  # A fresh pull or build can have given another image than the controls met.
+            if control.unusable:
+                raise Outage("unusable task", control.unusable)
+            sandbox = stack.enter_context(open_sandbox(engine, task, digest, _needs_of(control), online, folders))
+
+            def join_backlog() -> None:
+                self._backlog.add(1)
+                stack.callback(self._backlog.add, -1)
+
+            yield _Attempt(sandbox.agents_workspace(), self._grader, task, control, sandbox, online, join_backlog)
