@@ -2,7 +2,8 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import dropwhile
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,9 +12,11 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, NonNegativeFloat, Po
 
 from swerm.records import Task, fingerprint
 from swerm.sources.rows import Refused
+from swerm.support.files import Row
 from swerm.support.folders import entries, folder_digest
 
 JUDGE = "final state"
+_FOLDER = "harbor_folder"
 MAX_TEXT_BYTES = 4 << 20
 MAX_UPLOAD_BYTES = 1 << 30
 
@@ -180,7 +183,7 @@ def _statement(folder: Path) -> str:
     return "\n".join(dropwhile(lambda line: _CANARY.fullmatch(line.strip()), lines)).strip()
 
 
-def _to_task(name: str, folder: Path) -> Task:
+def _read_task(name: str, folder: Path) -> Task:
     settings = _settings(folder)
     _refuse_if_unsupported(folder, settings)
     dockerfile = folder / "environment/Dockerfile"
@@ -222,18 +225,22 @@ def holds_tasks(path: Path) -> bool:
     return any((folder / "task.toml").is_file() for folder in _task_folders(path))
 
 
-def read_tasks(path: Path, keep: Callable[[str], bool], refused: dict[str, str]) -> Iterator[Task]:
-    """A task's id is its folder's name. Those that cannot run go into `refused`, and the others are read."""
-    folders: dict[str, Path] = {}
+def rows(path: Path) -> Iterator[Row]:
+    """A row for each task, which has its folder's name for an id. It is enough to keep the task out of a data set."""
     for folder in _task_folders(path.resolve()):
-        if folders.setdefault(folder.name, folder) != folder and keep(folder.name):
-            refused[folder.name] = "two folders have this name"
-    for name, folder in folders.items():
-        if name in refused or not keep(name):
-            continue
-        try:
-            yield _to_task(name, folder.resolve())
-        except Refused as reason:
-            refused[name] = str(reason)
-        except OSError as error:
-            refused[name] = f"it cannot be read: {error}"
+        row: Row = {"instance_id": folder.name, _FOLDER: folder.resolve()}
+        with suppress(Refused, OSError):  # `to_task` meets the same fault, and reports it.
+            row["problem_statement"] = _statement(folder)
+        yield row
+
+
+def recognises(row: Row) -> bool:
+    """No file of rows can hold a Path, so none can make us read a folder of this machine."""
+    return isinstance(row.get(_FOLDER), Path)
+
+
+def to_task(row: Row) -> Task:
+    try:
+        return _read_task(row["instance_id"], row[_FOLDER])
+    except OSError as error:
+        raise Refused(f"it cannot be read: {error}") from None
