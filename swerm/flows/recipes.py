@@ -12,13 +12,14 @@ from swerm.display.collect import show_collect
 from swerm.display.console import show_notices
 from swerm.display.imports import show_import
 from swerm.display.label import show_label
+from swerm.display.pass_rates import pass_rate_rows, show_pass_rates
 from swerm.display.publish import show_push
 from swerm.display.train import show_study, show_train
 from swerm.errors import Outage, UserError
 from swerm.flows.stages import show_table, stage, stage_apart
 from swerm.flows.worker import worker_process
 from swerm.recipe import Recipe, load_recipe
-from swerm.stages import build, collect, held_out, imports, label, publish, status, train
+from swerm.stages import build, collect, held_out, imports, label, pass_rates, publish, status, train
 from swerm.store import Store
 
 
@@ -38,9 +39,8 @@ def _import(recipe: Recipe) -> int:
     return failures
 
 
-def _collect_and_label(recipe: Recipe) -> int:
+def _collect_and_label(recipe: Recipe, selection: tasks.Selection) -> int:
     failures = 0
-    selection = stage("select tasks", tasks.select_tasks, recipe)
     if recipe.policies:
         stage("check the split", held_out.check_split, recipe, selection, imported=True)
         collected = stage("collect", collect.fill_slots, recipe, selection, _executor(recipe, collect.roll_out_here))
@@ -51,13 +51,22 @@ def _collect_and_label(recipe: Recipe) -> int:
     return failures + labelled.failures
 
 
+def _report_pass_rates(recipe: Recipe, selection: tasks.Selection) -> None:
+    rates = stage("pass@1", pass_rates.pass_rates, recipe, selection)
+    show_pass_rates(rates)
+    show_table("pass-rates", pass_rate_rows(rates))
+
+
 def _fill_store(recipe: Recipe) -> int:
     """Returns the number of files, rollouts and tests that failed."""
     failures = 0
     if recipe.imports:
         failures += _import(recipe)
     if recipe.sources:
-        failures += _collect_and_label(recipe)
+        selection = stage("select tasks", tasks.select_tasks, recipe)
+        failures += _collect_and_label(recipe, selection)
+        if recipe.goal == "pass@1":
+            _report_pass_rates(recipe, selection)
     figures = status.status(Store(recipe.store))
     show_table("verdicts", figures["by_policy"])
     show_table("errors", [{"cause": cause, "count": count} for cause, count in figures["errors"].items()][:100])
@@ -76,7 +85,8 @@ def _data(recipe: Recipe) -> int:
     """Returns the number of files, rollouts and tests that failed."""
     with worker_process():
         failures = _fill_store(recipe)
-        _build_and_push(recipe)
+        if recipe.goal == "dataset":
+            _build_and_push(recipe)
     return failures
 
 

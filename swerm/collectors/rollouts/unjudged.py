@@ -8,7 +8,7 @@ from swerm.collectors.rollouts.plan import identities, slot_key
 from swerm.collectors.tasks import Selection
 from swerm.labelers.judges import JUDGES
 from swerm.recipe import Recipe
-from swerm.records import Retirement
+from swerm.records import Incident, Retirement
 from swerm.store import Store, index
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,10 @@ def retire_unjudged(store: Store, recipe: Recipe, selection: Selection) -> None:
     if not slots:
         return
     unjudged = index.labelled(store).filter(pl.col("slot").is_in(slots), pl.col("label_revision").is_null())
+    # These were judged, and the error came of the agent's own work. Another try would favour the agents that cause one.
+    final_errors = store.columns(Incident, "subject", "final").filter(pl.col("final"))["subject"]
+    unjudged = unjudged.filter(~pl.col("id").is_in(final_errors.implode()))
     reason = "its sandbox was gone before it had a verdict"
     store.add([Retirement(name, reason, slot) for name, slot in unjudged.select("id", "slot").rows()])
     if len(unjudged):
-        logger.warning(f"{len(unjudged):,} stored rollouts lost their sandboxes before a verdict, so they run again.")
+        logger.warning(f"{len(unjudged):,} stored rollouts got no verdict while their sandboxes lived. They run again.")
