@@ -31,7 +31,7 @@ def _select(source: Source, seed: int, for_rollouts: bool, begun: set[str]) -> l
         for task in stream_tasks(source.tasks, is_wanted, refused):
             if repos and task.repo not in repos:
                 continue
-            if task.parser not in RUNNERS:
+            if task.judge == "listed tests" and task.parser not in RUNNERS:
                 unfit[task.instance_id] = f"no parser `{task.parser}`"
             elif for_rollouts and not task.statement:
                 unfit[task.instance_id] = "no statement"

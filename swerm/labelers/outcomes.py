@@ -60,7 +60,7 @@ def _describe_failures(failed: tuple[str, ...], outcomes: Outcomes) -> str:
     return f"{some(failed)}: {'failed' if status == 'passed' else status}"
 
 
-def _stored_log(log: str) -> str:
+def stored_log(log: str) -> str:
     data = log.encode()
     chunks = (data[at : at + 4096] for at in range(0, len(data), 4096))
     return mask(bounded(chunks, STORED_LOG_BYTES).decode(errors="replace"))
@@ -68,7 +68,7 @@ def _stored_log(log: str) -> str:
 
 def judge(trial: Trial, control: Control) -> Verdict:
     """The verdict that this one run gives."""
-    log = _stored_log(trial.log)
+    log = stored_log(trial.log)
     verdict = Verdict("unresolved", "", notes=tuple(trial.notes), flags=tuple(trial.flags), log=log)
     if not trial.applied:
         return replace(verdict, reason=f"the patch does not apply: {trial.notes[-1]}")

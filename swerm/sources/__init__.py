@@ -6,13 +6,14 @@ from pathlib import Path
 
 from swerm.errors import UserError
 from swerm.records import Task
-from swerm.sources import gym, rebench, smith, verified
+from swerm.sources import gym, harbor, rebench, smith, verified
 from swerm.sources.rows import Refused
 from swerm.support.files import Row, read_rows
 from swerm.support.hub import hub_id, stream_rows
 
 # The first source that recognises a row reads it.
 SOURCES: list[tuple[Callable[[Row], bool], Callable[[Row], Task]]] = [
+    (harbor.recognises, harbor.to_task),
     (rebench.recognises, rebench.to_task),
     (smith.recognises, smith.to_task),
     (verified.recognises, verified.to_task),
@@ -44,6 +45,8 @@ def task_rows(location: str) -> Iterator[Row | UserError]:
         # SWE-rebench's `filtered` split holds the rows that have images.
         return stream_rows(name, "filtered" if name["repo"].lower() == "nebius/swe-rebench" else None)
     path = Path(location)
+    if harbor.holds_tasks(path):
+        return harbor.rows(path)
     files = sorted(p for p in path.rglob("*") if {".parquet", ".jsonl"} & set(p.suffixes)) if path.is_dir() else [path]
     return (row for file in files for row in read_rows(file))
 

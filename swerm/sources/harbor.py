@@ -228,7 +228,7 @@ def holds_tasks(path: Path) -> bool:
 def rows(path: Path) -> Iterator[Row]:
     """A row for each task, which has its folder's name for an id. It is enough to keep the task out of a data set."""
     for folder in _task_folders(path.resolve()):
-        row: Row = {"instance_id": folder.name, _FOLDER: folder.resolve()}
+        row: dict[str, object] = {"instance_id": folder.name, _FOLDER: folder.resolve()}
         with suppress(Refused, OSError):  # `to_task` meets the same fault, and reports it.
             row["problem_statement"] = _statement(folder)
         yield row

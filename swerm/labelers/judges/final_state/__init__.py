@@ -70,7 +70,7 @@ class _Attempt:
         if run.passed or not (has_network or run.timed_out):
             return run
         check_solution(self.grader, self.task, self.control.image_digest, self._needs)
-        # The cause may have passed since. A run that shows no such cause is not repeated, as tests can change the state.
+        # The cause may have passed since. Other failures get no second run, since the first can change the state.
         if run.timed_out or Sign.UNREACHED_HOST in run.signs:
             again = self._run()
             return replace(again, signs=again.signs | (run.signs & _CHEATS))

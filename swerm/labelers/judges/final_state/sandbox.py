@@ -114,7 +114,7 @@ class TaskSandbox:
         return parse_rewards(self._call("print_reward", LOGS).output)
 
     def test(self, needs: frozenset[Need]) -> ScriptRun:
-        """Runs the test script. It writes its reward to a folder whose name nothing in the sandbox could know before."""
+        """Runs the test script, which writes its reward to a folder whose name the agent could not know."""
         if Need.PROCESSES not in needs:
             self._box.end_processes()
         self.set_network(Need.TESTS_NETWORK in needs)
