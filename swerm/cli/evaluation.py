@@ -36,7 +36,7 @@ def evaluate(
     if store and not report:
         raise UserError("--store adds evidence to a report. Give --report too.")
     evaluated = evaluate_tables([scores, *more_scores], column, benchmark_size)
-    show_evaluated(evaluated, as_json=json)
-    if report:
+    if report:  # It comes first, so that a reader who closes the pipe early does not lose it.
         write_report(evaluated, report, store, overwrite=overwrite)
         warn(f"Wrote {report}.")
+    show_evaluated(evaluated, as_json=json)

@@ -8,7 +8,7 @@ from typing import Self
 WIDTH, HEIGHT = 360, 270
 LEFT, TOP, BOTTOM = 54, 12, 226
 MARGIN = 18
-LABEL_ROOM = 76
+LABEL_ROOM = 86
 """To the right of a chart whose lines are labelled at their ends."""
 LABEL_HEIGHT = 13
 MOST_INTERVALS = 6

@@ -7,13 +7,15 @@ import numpy as np
 from swerm.evaluation.arrays import verdicts_of
 from swerm.evaluation.charts import Axis, Chart, Line, Point
 from swerm.evaluation.figures import Evaluation
+from swerm.evaluation.metrics import BINS
 
 COLOURS = 6
 MOST_BANDS = 3
 """More intervals than this would hide each other."""
-END_LABEL_CHARS = 10
+END_LABEL_CHARS = 11
 ROC_POINTS = 200
 HISTOGRAM_BINS = 20
+FEWEST_ROWS_A_BIN = 10
 
 Results = Mapping[str, Evaluation]
 
@@ -38,9 +40,9 @@ def best_of_k(results: Results) -> Chart:
     lines = []
     for number, (name, result) in enumerate(results.items()):
         rates = result.curve.verifier
-        edges = [(k, rate.interval) for k, rate in rates.items()]
-        lower = [(float(k), both[0]) for k, both in edges if both]
-        upper = [(float(k), both[1]) for k, both in edges if both]
+        gains = [(k, (rate - rates[1]).interval) for k, rate in rates.items()]
+        lower = [(float(k), max(random + edges[0], 0)) for k, edges in gains if edges]
+        upper = [(float(k), min(random + edges[1], 1)) for k, edges in gains if edges]
         band = [*lower, *reversed(upper)] if len(results) <= MOST_BANDS else []
         lines.append(Line(name, style_of(number), [(k, rate.value) for k, rate in rates.items()], band))
     lines.append(Line("perfect pick", "oracle", list(first.curve.oracle.items())))
@@ -49,7 +51,7 @@ def best_of_k(results: Results) -> Chart:
     caption = "The resolve rate of the top-scored of k attempts"
     caption += ", with all policies pooled." if first.is_pooled else "."
     if lines[0].band:
-        caption += " Shading is the 95% interval."
+        caption += " Shading is the 95% interval of the gain over a random pick."
     return Chart(
         "Best of k",
         caption,
@@ -82,16 +84,22 @@ def roc(results: Results) -> Chart:
     )
 
 
+def _reliability_line(name: str, style: str, result: Evaluation) -> Line:
+    """The bins hold about equal numbers of rows, since bins of equal width would put close scores all in one."""
+    resolved, scores = verdicts_of(result.rows), result.rows["score"].to_numpy()
+    bin_count = int(np.clip(len(scores) // FEWEST_ROWS_A_BIN, 2, BINS))
+    edges = np.quantile(scores, np.arange(1, bin_count) / bin_count)
+    _, bins, sizes = np.unique(np.searchsorted(edges, scores), return_inverse=True, return_counts=True)
+    mean_scores, rates = ((np.bincount(bins, values) / sizes).tolist() for values in (scores, resolved))
+    radii = (1.5 + 6 * np.sqrt(sizes / len(scores))).round(1).tolist()
+    return Line(name, style, list(zip(mean_scores, rates, strict=True)), dots=radii)
+
+
 def reliability(results: Results) -> Chart:
-    lines = []
-    for number, (name, result) in enumerate(results.items()):
-        bins = result.figures["reliability"]
-        points = [(found["score"], found["resolve_rate"]) for found in bins]
-        dots = [round(1.5 + 8 * (found["rows"] / result.headline.rows) ** 0.5, 1) for found in bins]
-        lines.append(Line(name, style_of(number), points, dots=dots))
-    # Both axes have the same range, so that a calibrated score lies on the diagonal.
-    values = [value for line in lines for point in line.points for value in point]
-    x, y = Axis.fitted("Score", values), Axis.fitted("Resolved", values, percent=True)
+    lines = [_reliability_line(name, style_of(at), result) for at, (name, result) in enumerate(results.items())]
+    x = Axis.fitted("Score", [score for line in lines for score, _ in line.points])
+    rates = [rate for line in lines for _, rate in line.points]
+    y = Axis.fitted("Resolved", [*rates, x.low, x.high], percent=True)
     lines.append(Line("perfect calibration", "chance", [(x.low, x.low), (x.high, x.high)]))
     return Chart("Calibration", "The resolve rate of each bin of scores. A larger dot has more attempts.", x, y, lines)
 

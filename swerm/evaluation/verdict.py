@@ -20,6 +20,8 @@ class Verdict:
     """Against a random choice."""
     title: str
     reasons: list[str]
+    is_matched_by_shortcut: bool = False
+    """Whether a scorer that reads no trajectory picks at least as well."""
 
     def __str__(self) -> str:
         return " ".join([f"{self.title}.", *self.reasons])
@@ -48,6 +50,19 @@ def points(gain: Estimate) -> str:
     return f"{value:+.1f}" + (f" [{edges[0]:+.1f}, {edges[1]:+.1f}]" if edges else "")
 
 
+def _against_best_shortcut(picks: Picks) -> list[str]:
+    """A sentence, where a shortcut picks better than chance and the verifier does not clearly pick better still."""
+    useful = {name: rate for name, rate in picks.shortcuts.items() if rate.value > picks.random.value + ROUNDING}
+    if not useful:
+        return []
+    name, rate = max(useful.items(), key=lambda item: item[1].value)
+    lead = picks.verifier - rate
+    if standing_of(lead, picks.tasks_that_matter) == "better":
+        return []
+    verb = "is not shown to beat" if lead.value > ROUNDING else "does not beat"
+    return [f"It {verb} {DESCRIPTIONS[name]}, which gives {rate.value:.1%}."]
+
+
 def _by_picks(picks: Picks) -> Verdict:
     gain = picks.verifier - picks.random
     standing = standing_of(gain, picks.tasks_that_matter)
@@ -60,13 +75,12 @@ def _by_picks(picks: Picks) -> Verdict:
     ]
     if picks.tasks_that_matter < FEWEST_TASKS:
         reasons.append(f"The pick matters on only {picks.tasks_that_matter} of the tasks, too few to tell.")
-    for name, rate in picks.shortcuts.items():
-        is_of_use = rate.value > picks.random.value + ROUNDING
-        lead = picks.verifier - rate
-        if is_of_use and standing_of(lead, picks.tasks_that_matter) != "better":
-            verb = "is not shown to beat" if lead.value > ROUNDING else "does not beat"
-            reasons.append(f"It {verb} {DESCRIPTIONS[name]}, which gives {rate.value:.1%}.")
-    return Verdict(standing, _title(standing, gain.value), reasons)
+    reasons += _against_best_shortcut(picks)
+    is_matched = any(rate.value >= picks.verifier.value - ROUNDING for rate in picks.shortcuts.values())
+    title = _title(standing, gain.value)
+    if standing == "better" and is_matched:
+        title += ", but not than a shortcut"
+    return Verdict(standing, title, reasons, is_matched)
 
 
 def _by_auc(area: Estimate, headline: Headline) -> Verdict:
