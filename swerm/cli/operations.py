@@ -27,7 +27,8 @@ def run(recipe: Path, *, dry_run: bool = False) -> None:
         return
     loaded = load_recipe(recipe)
     with worker_process() as worker:
-        worker.warm_up(loaded.tokenizer)  # On another core, during the slow imports below.
+        if loaded.goal == "dataset":
+            worker.warm_up(loaded.tokenizer)  # On another core, during the slow imports below.
         from swerm.stages.doctor import preflight
 
         preflight(loaded)

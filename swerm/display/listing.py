@@ -16,6 +16,10 @@ ID_CHARS = 12
 BATCH_ROWS = 50_000
 VERDICT_WORDS = {True: "resolved", False: "unresolved", None: "unlabelled"}
 
+_FORMULA_START = r"^\s*[=+\-@\uff1d\uff0b\uff0d\uff20]"
+"""With the full-width forms, which East Asian spreadsheets also run."""
+_CONTROL_CHARACTER = r"\p{Cc}"
+
 
 def _cells(row: dict[str, Any]) -> list[str]:
     length = "-" if row["length"] is None else f"{row['length']:,}"
@@ -35,16 +39,18 @@ def _show_table(listing: Listing) -> None:
     say("\n".join(layout.format(*line).rstrip() for line in lines))
 
 
-def _as_spreadsheet_text(text: pl.Expr) -> pl.Expr:
+def _as_spreadsheet_text(texts: pl.Series) -> pl.Series:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    text = text.str.replace_all(r"\p{Cc}", " ")
-    return text.str.replace(r"^(\s*[=+\-@\uff1d\uff0b\uff0d\uff20])", "'${1}")
+    if not texts.str.contains(f"{_FORMULA_START}|{_CONTROL_CHARACTER}").any():  # Looking is quicker than replacing.
+        return texts
+    return texts.str.replace_all(_CONTROL_CHARACTER, " ").str.replace(_FORMULA_START, "'$0")
 
 
 def _csv(rows: pl.DataFrame) -> Iterator[str]:
     rows = rows.with_columns(pl.col("flags").list.join(" "))
     yield rows.clear().write_csv()
-    for batch in rows.with_columns(_as_spreadsheet_text(pl.col(pl.String))).iter_slices(BATCH_ROWS):
+    rows = rows.with_columns(_as_spreadsheet_text(column) for column in rows.select(pl.col(pl.String)))
+    for batch in rows.iter_slices(BATCH_ROWS):
         # Every text is quoted, since some spreadsheets also split at semicolons and tabs.
         yield batch.write_csv(include_header=False, quote_style="non_numeric")
 

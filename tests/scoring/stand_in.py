@@ -1,9 +1,10 @@
-"""vLLM's and SGLang's routes for log-probabilities, around a real model. Neither server is needed."""
+"""The routes by which servers give log-probabilities, around a real model. No such server is needed."""
 
 import json
+import math
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
 class Inference:
@@ -38,3 +39,35 @@ class Inference:
         tokens = logprobs.topk(request["logprobs"]).indices.tolist() if fault == "old" else request["logprob_token_ids"]
         top = {f"token_id:{token}": logprobs[token].item() for token in tokens}
         return 200, {"choices": [{"logprobs": {"top_logprobs": [top]}}], "usage": {"prompt_tokens": len(ids)}}
+
+
+class ChatEndpoint:
+    """OpenAI's chat route around a real model, with the habits of the servers that offer it."""
+
+    def __init__(self, folder):
+        self.model, self.tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+        self.root, self.listing = "/v1", {"id": "served"}
+        self.most_listed = self.cuts_at = self.first_tokens = None
+        self.requests = []
+
+    def answer(self, method, path, headers, body):
+        if path == f"{self.root}/models" and self.listing:
+            return 200, {"data": [self.listing]}
+        if path != f"{self.root}/chat/completions":
+            return 404, {}
+        request = json.loads(body)
+        self.requests.append(request)
+        if request["top_logprobs"] > (self.most_listed or math.inf):
+            return 400, {"error": "too many"}
+        text = self.tokenizer.apply_chat_template(request["messages"], add_generation_prompt=True, tokenize=False)
+        ids = self.tokenizer.encode(text, add_special_tokens=False)[: self.cuts_at]
+        listed = self.first_tokens or self._likeliest(ids)
+        top = [{"token": token, "logprob": value} for token, value in listed[: request["top_logprobs"]]]
+        choice = {"message": {"content": top[0]["token"]}, "logprobs": {"content": [top[0] | {"top_logprobs": top}]}}
+        return 200, {"choices": [choice], "usage": {"prompt_tokens": len(ids)}}
+
+    def _likeliest(self, ids):
+        with torch.no_grad():
+            logprobs = self.model(torch.tensor([ids])).logits[0, -1].log_softmax(-1)
+        order = logprobs.argsort(descending=True).tolist()
+        return [(self.tokenizer.decode([token]), logprobs[token].item()) for token in order]
