@@ -9,12 +9,13 @@ import pytest
 
 from swerm import RewardModel
 from swerm.errors import UserError
+from swerm.records import Message
 from tests import servers
 from tests.factories import SMOL, pool, trajectory, write_files
 from tests.scoring.stand_in import ChatEndpoint
 
 ATTEMPTS = [found for found, _ in pool(repos=1, tasks=1, attempts=4)]
-LONG = trajectory(said="looking around " * 2000)
+LONG = trajectory(messages=(Message("tool", "looking around " * 20),) * 100)
 
 
 @pytest.fixture
