@@ -31,10 +31,10 @@ def show_reranked(done: Reranked) -> None:
 def _show_picks(done: Reranked) -> None:
     without_patch = sum(pick.model_patch is None for pick in done.picks)
     if without_patch:
-        say(f"{without_patch:,} tasks have no known patch. Their lines name the winner, with a null `model_patch`.")
+        say(f"Tasks with no known patch: {without_patch:,}. Their lines name the winner, with a null `model_patch`.")
     contested = [pick for pick in done.picks if pick.candidates > 1]
     if len(contested) < len(done.picks):
-        say(f"{len(done.picks) - len(contested):,} tasks have one attempt only, so there was no choice.")
+        say(f"Tasks with one attempt, and so no choice: {len(done.picks) - len(contested):,}.")
     wins = Counter(pick.policy for pick in contested if pick.policy)
     if len(wins) > 1:
         shown = [f"{policy} {count:,}" for policy, count in wins.most_common(MOST_POLICIES_SHOWN)]

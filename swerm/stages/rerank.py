@@ -86,8 +86,8 @@ def is_score_table(location: str) -> bool:
 
 def lines_of_table(path: Path) -> list[Line]:
     rows, _ = read_scores(path, labelled=False)
-    has_patches = "patch" in rows.columns and rows["patch"].is_not_null().any()
-    if not has_patches and "trajectory_id" not in rows.columns:
+    names_attempts = "trajectory_id" in rows.columns
+    if "patch" not in rows.columns or (rows["patch"].is_null().all() and not names_attempts):
         raise UserError(f"{path} has no patches. Use the output of `swerm score`, or give the runs themselves.")
     return rows.to_dicts()
 

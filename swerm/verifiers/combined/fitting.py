@@ -37,7 +37,9 @@ class Examples:
 
     @property
     def holds_out_repositories(self) -> bool:
-        return len(np.unique(self.repositories)) >= LEAST_REPOSITORIES
+        """A task of no known repository stands for one of its own."""
+        known = self.repositories[self.repositories != self.tasks]
+        return len(np.unique(known)) >= LEAST_REPOSITORIES
 
     @property
     def groups(self) -> Array:
