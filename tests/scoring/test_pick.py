@@ -12,7 +12,8 @@ from benchmarks.common import write_jsonl
 from swerm import RewardModel
 from swerm.errors import UserError
 from swerm.store import Store
-from swerm.verifiers import reward_model
+from swerm.verifiers import combined, reward_model
+from swerm.verifiers.verifier import Options
 from tests.collectors.samples import MINI
 from tests.factories import fill, pool, trajectory, write_files
 from tests.scoring.test_agreement import fix
@@ -203,3 +204,8 @@ def test_a_fit_passes_over_test_tasks_and_finds_nothing_in_noise(files, swerm):
     assert "test__task-1" not in Path("verifier.json").read_text()
     within_policy = next(line for line in done.out.splitlines() if line.strip().startswith("repositories ")).split()[1]
     assert float(within_policy) == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_served_models_own_file_is_not_taken_for_a_combined_verifier(tmp_path):
+    weights = write_files(tmp_path, {"model.gguf": b"GGUF"}) / "model.gguf"
+    assert combined.load(str(weights), Options(endpoint="http://localhost:8080", server="chat")) is None

@@ -18,8 +18,8 @@ from swerm.verifiers.verifier import Options, Score, Verifier
 
 
 def load(model: str, options: Options) -> "Combined | None":
-    """A combined verifier is one file, where a language model is a folder."""
-    if not Path(model).is_file():
+    """A combined verifier is one file, where a language model is a folder, or has a server."""
+    if options.endpoint or not Path(model).is_file():
         return None
     options.refuse_all_but("with_scores", "concurrency", verifier="a combined verifier")
     saved = read_saved(Path(model))
