@@ -64,8 +64,6 @@ class LocalEngine:
         self.running: set[subprocess.Popen[bytes]] = set()
         self.closed = False
         self._sandboxes: set[_Folder] = set()
-        self.on_disk, self.lease = self.images.on_disk, self.images.lease
-        self.pull_ahead, self.emulates = self.images.pull_ahead, self.images.emulates
 
     @contextmanager
     def start(self, digest: str, workdir: str, network: bool, folders: Sequence[Path] = ()) -> Iterator[Sandbox]:

@@ -133,6 +133,14 @@ def test_a_fix_resolves_wherever_it_lies_and_whatever_lies_beside_it(client, eng
     assert verdict.state == "resolved", verdict.reason
 
 
+def test_what_a_compiler_leaves_is_not_in_the_patch_even_if_nothing_ignores_it(client, repository_of):
+    repository = repository_of(task(client))
+    build = "mkdir -p target/debug; touch target/debug/calc.d Calc.class calc.o; cp /bin/true calc.test"
+    repository.workspace.run(f"{build}; echo true >run; chmod +x run", 30)
+    patch = repository.patch()
+    assert paths(patch) == ["run"] and "calc.test" not in paths(patch.with_output)
+
+
 def test_what_the_install_step_writes_is_there_for_the_agent_and_is_not_its_work(client, repository_of):
     repository = repository_of(task(client), b"echo 1 >calc/version.py; echo 1 >stamp; echo '# built' >>tox.ini; false")
     assert repository.workspace.run("cat calc/version.py; git status --short; echo 2 >stamp", 30).output == b"1\n"

@@ -54,8 +54,6 @@ class DockerEngine:
         self.platform = f"{version['Os']}/{version['Arch']}" + (", one core" if host.get("NCPU") == 1 else "")
         self._security_options = [] if _is_snap(host) else ["no-new-privileges"]
         self.images = DockerImages(self._api, settings, version["Arch"], self._closed)
-        self.on_disk, self.lease = self.images.on_disk, self.images.lease
-        self.pull_ahead, self.emulates = self.images.pull_ahead, self.images.emulates
 
     def _clear_up_after_dead_runs(self) -> None:
         for container in self._api.containers(all=True, filters={"label": OWNER}):

@@ -36,14 +36,12 @@ class _Attempt:
     control: Control
     sandbox: TaskSandbox
     online: bool
-    join_backlog: Callable[[], None]
 
     @property
     def _needs(self) -> frozenset[Need]:
         return _needs_of(self.control)
 
     def hand_in(self) -> Work:
-        self.join_backlog()
         if Need.WORK_NETWORK in self._needs and not self.online:
             return Work(cut_short="the task's solution needs a network, and the agent had none")
         return Work()
@@ -99,22 +97,6 @@ class _Attempt:
         )
 
 
-class _Backlog:
-    """Counts the sandboxes that wait for their tests. Each holds memory, so no new one starts while there are many."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit, self._count, self._changed = limit, 0, threading.Condition()
-
-    def wait_for_room(self) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._count < self._limit)
-
-    def add(self, count: int) -> None:
-        with self._changed:
-            self._count += count
-            self._changed.notify_all()
-
-
 class FinalState:
     judges_stored_work: ClassVar[bool] = False
 
@@ -122,7 +104,6 @@ class FinalState:
         self._grader = grader
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._outages: dict[str, Outage] = {}
-        self._backlog = _Backlog(2 * grader.settings.workers)
 
     def working_on(self, task: Task, rollouts: int) -> AbstractContextManager[object]:
         return nullcontext()
@@ -151,15 +132,9 @@ class FinalState:
     def attempt(self, task: Task, network: bool, folders: Sequence[Path] = ()) -> Iterator[Attempt]:
         engine = self._grader.engine
         online = network and Rule.model_validate_json(task.rule).settings.agent_network == "public"
-        self._backlog.wait_for_room()
-        with engine.images.lease(task.image) as digest, ExitStack() as stack:
+        with engine.images.lease(task.image) as digest:
             control = self.control(task)  # A fresh pull or build can have given another image than the controls met.
             if control.unusable:
                 raise Outage("unusable task", control.unusable)
-            sandbox = stack.enter_context(open_sandbox(engine, task, digest, _needs_of(control), online, folders))
-
-            def join_backlog() -> None:
-                self._backlog.add(1)
-                stack.callback(self._backlog.add, -1)
-
-            yield _Attempt(sandbox.agents_workspace(), self._grader, task, control, sandbox, online, join_backlog)
+            with open_sandbox(engine, task, digest, _needs_of(control), online, folders) as sandbox:
+                yield _Attempt(sandbox.agents_workspace(), self._grader, task, control, sandbox, online)

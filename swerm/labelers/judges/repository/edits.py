@@ -1,8 +1,8 @@
 """Tells an agent's edits from the output of the programs that it ran, and so decides what its patch holds.
 
-Every change to a tracked file is an edit. Any other file is output if it is large, comes in bulk, or is ignored and
-named like a product of a build. Output still goes into the patch if the edits name it. A second patch holds the
-rest of it, in case the tests show that the fix needs it.
+Every change to a tracked file is an edit. Any other file is output if it is large, comes in bulk, is a compiled
+program, or is named like a product of a build. Output still goes into the patch if the edits name it. A second patch
+holds the rest of it, in case the tests show that the fix needs it.
 """
 
 import re
@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from swerm.labelers.runners.languages import ANY
 from swerm.labelers.scripts import printable
 
 MAX_PATCH_BYTES = 16 << 20
@@ -52,6 +53,8 @@ class Edit:
     size_after: int | None
     tracked: bool
     ignored: bool
+    is_program: bool = False
+    """Whether it now holds machine code that can be run."""
 
     @property
     def size(self) -> int:
@@ -96,10 +99,12 @@ class _Tree:
         """Whether a compiler wrote the file. The grader compiles it again, so no patch needs it."""
         stem, _, suffix = edit.path.rpartition(".")
         from_cython = suffix in ("c", "cpp") and f"{stem}.pyx" in self._paths
-        return edit.ignored and (from_cython or bool(_COMPILED.search(edit.path)))
+        return edit.is_program or (edit.ignored and (from_cython or bool(_COMPILED.search(edit.path))))
 
     def is_built(self, edit: Edit) -> bool:
-        return self.is_compiled(edit) or (edit.ignored and bool(_BUILT.search(edit.path)))
+        if self.is_compiled(edit) or ANY.is_built(edit.path):
+            return True
+        return edit.ignored and bool(_BUILT.search(edit.path))
 
 
 def _source_and_output(edits: list[Edit], tree: _Tree) -> tuple[list[Edit], list[Edit]]:

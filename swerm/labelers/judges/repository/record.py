@@ -82,6 +82,9 @@ class Record:
             return set()
         return set(_paths(self._call('list_ignored "$SWERM_IO/asked"', asked=untracked)))
 
+    def _programs(self, paths: set[str]) -> set[str]:
+        return set(_paths(self._call('list_programs "$SWERM_IO/asked"', asked=paths))) if paths else set()
+
     def _record(self, gone: Iterable[str], present: Iterable[str], first: str = "true") -> str:
         script = f'{first} && record "$SWERM_IO/gone" "$SWERM_IO/present"'
         return self._call(script, gone=gone, present=present).decode().strip()
@@ -102,8 +105,9 @@ class Record:
         changed = set(_paths(self._call(f"our_git read-tree -m -i {self._as_found} && list_changed")))
         changed |= now.keys() - self._sizes.keys()
         ignored = self._ignored(changed & now.keys())
+        programs = self._programs((changed & now.keys()) - self._tracked)
         return [
-            Edit(path, self._sizes.get(path), now.get(path), path in self._tracked, path in ignored)
+            Edit(path, self._sizes.get(path), now.get(path), path in self._tracked, path in ignored, path in programs)
             for path in sorted(changed)
         ]
 

@@ -29,6 +29,17 @@ list_ignored() {
     our_git check-ignore --no-index -z --stdin <"$1" || [ $? = 1 ]
 }
 
+# Prints the paths in the list $1 that are executable ELF files.
+list_programs() {
+    local LC_ALL=C path magic
+    while IFS= read -r -d '' path; do
+        if [ -f "./$path" ] && [ -x "./$path" ] && [ ! -L "./$path" ]; then
+            IFS= read -r -d '' -n 4 magic <"./$path"
+            [ "$magic" != $'\x7fELF' ] || printf '%s\0' "$path"
+        fi
+    done <"$1"
+}
+
 # Prints the recorded files that have been changed or deleted since.
 list_changed() {
     our_git update-index -q --refresh >/dev/null
