@@ -12,13 +12,17 @@ import pytest
 
 from benchmarks.common import write_jsonl
 from swerm.errors import Outage
-from swerm.recipe import Sandboxes
+from swerm.labelers.grader import Grader
+from swerm.labelers.judges import Judges
+from swerm.recipe import Labelling, Sandboxes
 from swerm.records import Verdict
 from swerm.sandboxes import open_engine
 from swerm.sandboxes.docker import images
 from swerm.store import Store
 from tests import servers, testbed
 from tests.factories import diff
+from tests.harbor_tasks import CHECK, SOLVE, harbor_task
+from tests.labelers.test_final_state import verdict_after
 
 
 def tiny_image(client, name):
@@ -99,13 +103,15 @@ def test_a_missing_image_is_an_outage_that_names_it(registry):
 
 
 @contextmanager
-def own_engine(folder):
-    flags = ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
+def own_engine(folder, with_bridge=False):
+    """One with a bridge has a network namespace of its own, so its containers reach each other and nothing else."""
+    command = ["unshare", "--net", "dockerd"] if with_bridge else ["dockerd", "--bridge=none"]
+    flags = ["--iptables=false", "--ip-forward=false", "--ip-masq=false"]
     places = ["--data-root", folder / "data", "--exec-root", folder / "exec", "--pidfile", folder / "pid"]
     namespaces = ["--containerd-namespace", folder.name, "--containerd-plugins-namespace", f"{folder.name}-plugins"]
     with (folder / "log").open("w") as log:
         child = servers.start(
-            "dockerd", *flags, *places, *namespaces, "-H", f"unix://{folder}/sock", stdout=log, stderr=log
+            *command, *flags, *places, *namespaces, "-H", f"unix://{folder}/sock", stdout=log, stderr=log
         )
     try:
         servers.wait_for(lambda: "API listen" in (folder / "log").read_text())
@@ -115,14 +121,19 @@ def own_engine(folder):
         child.wait(60)
 
 
-def test_an_engine_that_stops_leaves_errors_which_the_next_run_retries(client):
-    folder = Path(tempfile.mkdtemp(prefix="engine"))  # A socket's path must be short.
-    files = {"answer": "wrong\n"}
+def export_small_root(client, folder):
+    """Writes root.tar: the base image without its Pythons."""
     container = client.containers.create(testbed.BASE, "true")
     with (folder / "root.tar").open("wb") as archive:
         archive.writelines(container.export())
     container.remove()
     testbed.sh("tar", "--delete", "-f", folder / "root.tar", "opt")
+
+
+def test_an_engine_that_stops_leaves_errors_which_the_next_run_retries(client):
+    folder = Path(tempfile.mkdtemp(prefix="engine"))  # A socket's path must be short.
+    files = {"answer": "wrong\n"}
+    export_small_root(client, folder)
     (folder / "testbed").mkdir()
     (folder / "testbed/answer").write_text(files["answer"])
     testbed.sh("tar", "-rf", folder / "root.tar", "-C", folder, "testbed")
@@ -147,4 +158,27 @@ def test_an_engine_that_stops_leaves_errors_which_the_next_run_retries(client):
     with own_engine(folder) as own:
         assert "8 resolved, 0 unresolved, 0 errors" in servers.run(*command, env=environment).out
         assert not own.containers.list(all=True)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+LISTEN = "$s = IO::Socket::INET->new(LocalPort => 80, Listen => 9); close $c while $c = $s->accept"
+
+
+@pytest.mark.slow
+def test_on_a_real_network_the_tests_reach_a_host_that_the_agent_cannot(client, store, tmp_path, monkeypatch):
+    folder = Path(tempfile.mkdtemp(prefix="engine"))
+    export_small_root(client, folder)
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/sock")
+    with own_engine(folder, with_bridge=True) as own, open_engine(Sandboxes(), 2) as engine:
+        own.api.import_image_from_file(f"{folder}/root.tar", "own", "latest")
+        server = own.containers.run("own", ["perl", "-MIO::Socket::INET", "-e", LISTEN], detach=True)
+        address = own.api.inspect_container(server.id)["NetworkSettings"]["Networks"]["bridge"]["IPAddress"]
+        reach = f"(exec 3<>/dev/tcp/{address}/80)"
+        task = harbor_task(tmp_path / "task", image="own", check=f"{reach} && {CHECK}")
+        judges = Judges(Grader(store, engine, Labelling()))
+        assert verdict_after(judges, task, SOLVE).state == "resolved"
+        assert verdict_after(judges, task, f"{reach} && {SOLVE}").state == "unresolved"
+        assert verdict_after(judges, task, f"{reach} && {SOLVE}", network=True).state == "resolved"
+        server.remove(force=True)
+        assert verdict_after(judges, task, SOLVE).failure.cause == "network"
     shutil.rmtree(folder, ignore_errors=True)
