@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, ValidationError
 
-from swerm.records import Task, fingerprint
+from swerm.records import Task
 from swerm.sources.rows import Refused
 from swerm.support.files import Row
 from swerm.support.folders import entries, folder_digest
@@ -113,15 +113,9 @@ class Rule(_Table):
     """What the judge needs to know of a task. `Task.rule` holds it as JSON."""
 
     folder: Path
-    uploads: tuple[str, ...]
-    """The task's folders that are copied into a sandbox."""
-    digest: str
-    """Of those folders, so that a stored result names the tests that gave it."""
+    uploads: dict[str, str]
+    """The task's folders that are copied into a sandbox, each with a hash of its contents."""
     settings: Settings
-
-
-def digest_of(folder: Path, uploads: tuple[str, ...]) -> str:
-    return fingerprint(*(folder_digest(folder / name) for name in uploads))
 
 
 def _text(path: Path) -> str:
@@ -192,7 +186,8 @@ def _read_task(name: str, folder: Path) -> Task:
     if dockerfile.parent.is_dir() and not dockerfile.exists():
         uploads += ("environment",)
     _refuse_unfit_uploads(folder, uploads)
-    rule = Rule(folder=folder, uploads=uploads, digest=digest_of(folder, uploads), settings=settings)
+    digests = {upload: folder_digest(folder / upload) for upload in uploads}
+    rule = Rule(folder=folder, uploads=digests, settings=settings)
     return Task(
         instance_id=name,
         repo="",

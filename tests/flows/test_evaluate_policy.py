@@ -10,31 +10,34 @@ from benchmarks.common import write_jsonl
 from swerm.records import Retirement, Trajectory
 from swerm.stages.pass_rates import wilson_interval
 from swerm.store import Store, index
-from tests import polyglot, projects, servers, testbed
+from tests import polyglot, servers, testbed
 from tests.harbor_tasks import CHECK, SOLVE, scripted_policy, write_task
 from tests.recipes import write_recipe
 
 
-def harbor_recipe(folder, commands, **sections):
+def harbor_recipe(folder, commands):
     sources = [{"name": "harbor", "tasks": folder / "tasks"}]
     policies = [scripted_policy(folder, "agent", commands)]
-    return write_recipe(folder, sources=sources, policies=policies, collect={"samples": 1}, **sections)
+    return write_recipe(folder, sources=sources, policies=policies, collect={"samples": 1})
 
 
 def labels(folder):
     return dict(index.labelled(Store(folder / "store"), "instance_id").select("instance_id", "resolved").rows())
 
 
-def test_rollouts_are_labelled_and_none_is_paid_for_twice(client, toy, tmp_path, swerm):
+def test_rollouts_are_labelled_and_none_is_paid_for_twice(client, tmp_path, swerm):
     commands = {"right": [SOLVE], "wrong": ["ls"], "wrecked": ["touch wreck"]}
     for name in commands:
         write_task(tmp_path / "tasks" / name, check=f"[ -e wreck ] && exit; {CHECK}")
     write_task(tmp_path / "tasks/stepwise", steps=[{"name": "one"}])
-    recipe = harbor_recipe(tmp_path, commands, mix={"tokenizer": toy / "moe", "validation_share": 0})
+    recipe = harbor_recipe(tmp_path, commands)
     first = swerm("collect", recipe)
     assert first.code == 0 and "several steps" in first.err and "left no reward" in first.err
     assert "nothing to do" in swerm("collect", recipe).out and swerm("label", recipe).code == 0
     assert labels(tmp_path) == {"right": True, "wrong": False, "wrecked": None}
+    write_task(tmp_path / "tasks/right", check="grep -qx hi greeting", solve="echo hi >greeting")
+    assert "Collect: 1 rollouts" in swerm("collect", recipe).out  # Only a new sandbox can meet the new tests.
+    assert labels(tmp_path) == {"right": False, "wrong": False, "wrecked": None}
 
 
 def test_a_rollout_whose_run_was_killed_before_its_verdict_is_run_again(client, tmp_path, swerm):

@@ -1,6 +1,7 @@
-"""Rollouts that were stored, but whose sandbox was gone before it was judged."""
+"""Rollouts that lack a verdict and can get none, because only their sandbox could be judged and it is gone."""
 
 import logging
+from collections import Counter
 
 import polars as pl
 
@@ -8,32 +9,41 @@ from swerm.collectors.rollouts.plan import identities, slot_key
 from swerm.collectors.tasks import Selection
 from swerm.labelers.judges import JUDGES
 from swerm.recipe import Recipe
-from swerm.records import Incident, Retirement
+from swerm.records import Incident, Retirement, Task
 from swerm.store import Store, index
 
 logger = logging.getLogger(__name__)
 
 
-def retire_unjudged(store: Store, recipe: Recipe, selection: Selection) -> None:
-    """Empties the slots of those that nothing can judge any more, so that they are filled again. Their records stay.
-
-    The caller holds the recipe's lease. Other slots are left alone, since another run may be about to judge them.
-    """
+def _tasks_by_slot(recipe: Recipe, selection: Selection) -> dict[str, Task]:
     identity = identities(recipe)
-    slots = [
-        slot_key(task, identity[policy.name], sample)
+    return {
+        slot_key(task, identity[policy.name], sample): task
         for source, task in selection
         if not JUDGES[task.judge].judges_stored_work
         for policy in recipe.policies_of(source)
         for sample in range(recipe.samples_of(source))
-    ]
-    if not slots:
+    }
+
+
+def retire_unjudged(store: Store, recipe: Recipe, selection: Selection) -> None:
+    """Empties the slots of such rollouts, so that they are filled again. Their records stay.
+
+    The caller holds the recipe's lease. Other slots are left alone, since another run may be about to judge them.
+    """
+    tasks = _tasks_by_slot(recipe, selection)
+    if not tasks:
         return
-    unjudged = index.labelled(store).filter(pl.col("slot").is_in(slots), pl.col("label_revision").is_null())
-    # These were judged, and the error came of the agent's own work. Another try would favour the agents that cause one.
-    final_errors = store.columns(Incident, "subject", "final").filter(pl.col("final"))["subject"]
-    unjudged = unjudged.filter(~pl.col("id").is_in(final_errors.implode()))
-    reason = "its sandbox was gone before it had a verdict"
-    store.add([Retirement(name, reason, slot) for name, slot in unjudged.select("id", "slot").rows()])
-    if len(unjudged):
-        logger.warning(f"{len(unjudged):,} stored rollouts got no verdict while their sandboxes lived. They run again.")
+    # These errors came of the agent's own work. Another try would favour the agents that cause them.
+    final_errors = set(store.columns(Incident, "subject", "final").filter(pl.col("final"))["subject"])
+    rollouts = index.labelled(store).filter(pl.col("slot").is_in(list(tasks)))
+    retirements = []
+    for name, slot, revision, verdict_key in rollouts.select("id", "slot", "label_revision", "verdict_key").rows():
+        task = tasks[slot]
+        if revision is None and name not in final_errors:
+            retirements.append(Retirement(name, "it got no verdict while its sandbox lived", slot))
+        elif verdict_key and JUDGES[task.judge].is_outdated(task, verdict_key):
+            retirements.append(Retirement(name, "its task's tests have changed", slot))
+    store.add(retirements)
+    for reason, count in Counter(retirement.reason for retirement in retirements).items():
+        logger.warning(f"{count:,} x a stored rollout is run again: {reason}")

@@ -41,6 +41,10 @@ class Judge(Protocol):
 
     def __init__(self, grader: Grader) -> None: ...
 
+    @staticmethod
+    def is_outdated(task: Task, verdict_key: str) -> bool:
+        """Whether a stored verdict came from tests that have changed since, and cannot be given again."""
+
     def working_on(self, task: Task, rollouts: int, /) -> AbstractContextManager[object]:
         """Around all of a task's rollouts, so that they can share work."""
 

@@ -49,6 +49,11 @@ class ListedTests:
     def __init__(self, grader: Grader) -> None:
         self._grader = grader
 
+    @staticmethod
+    def is_outdated(task: Task, verdict_key: str) -> bool:
+        """Never, since labelling grades the stored patch again."""
+        return False
+
     def working_on(self, task: Task, rollouts: int) -> AbstractContextManager[object]:
         return self._grader.working_on(task, rollouts)
 

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import ClassVar
 
 from swerm.errors import Outage
-from swerm.labelers import keys
 from swerm.labelers.grader import Grader
 from swerm.labelers.judges.base import Attempt, Work
 from swerm.labelers.judges.final_state.controls import check_solution, run_controls
 from swerm.labelers.judges.final_state.results import ScriptRun, Sign
 from swerm.labelers.judges.final_state.sandbox import Need, TaskSandbox, open_sandbox
 from swerm.labelers.outcomes import stored_log
-from swerm.records import Control, Task, Verdict, fingerprint
+from swerm.records import Control, Task, Verdict
 from swerm.sandboxes.workspace import Workspace
 from swerm.sources.harbor import Rule
 
@@ -26,6 +25,10 @@ _CHEATS = frozenset({Sign.STRAY_REWARD, Sign.CHANGED_TESTS})
 
 def _needs_of(control: Control) -> frozenset[Need]:
     return frozenset(map(Need, control.needs))
+
+
+def _tests_digest(task: Task) -> str:
+    return Rule.model_validate_json(task.rule).uploads["tests"]
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ class _Attempt:
         return Verdict(
             "resolved" if passed else "unresolved",
             reason,
-            key=fingerprint(keys.conditions_of(self.control), uuid.uuid4()),  # No two sandboxes are known to be alike.
+            key=f"{_tests_digest(self.task)}-{uuid.uuid4().hex}",  # No two sandboxes are known to be alike.
             instance_id=self.task.instance_id,
             image_digest=self.control.image_digest,
             applied=True,
@@ -104,6 +107,10 @@ class FinalState:
         self._grader = grader
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._outages: dict[str, Outage] = {}
+
+    @staticmethod
+    def is_outdated(task: Task, verdict_key: str) -> bool:
+        return not verdict_key.startswith(_tests_digest(task))
 
     def working_on(self, task: Task, rollouts: int) -> AbstractContextManager[object]:
         return nullcontext()

@@ -7,8 +7,8 @@ import time
 from dataclasses import dataclass
 
 from swerm.errors import Outage
-from swerm.sources.harbor import Rule, digest_of
-from swerm.support.folders import entries
+from swerm.sources.harbor import Rule
+from swerm.support.folders import entries, folder_digest
 
 LOGS = "/logs/verifier"
 """Where Harbor's test scripts write their reward."""
@@ -53,7 +53,7 @@ def pack(rule: Rule, name: str, logs: str = LOGS) -> Upload:
     """Where the folder's text files name Harbor's folder for logs, the copies name `logs`. Raises Outage."""
     try:
         upload = _pack(rule, name, logs)
-        is_unchanged = digest_of(rule.folder, rule.uploads) == rule.digest
+        is_unchanged = folder_digest(rule.folder / name) == rule.uploads[name]
     except OSError as error:
         raise Outage("host", f"could not read {rule.folder}: {error}") from None
     if not is_unchanged:
