@@ -7,6 +7,8 @@ from pathlib import Path
 from swerm.sandboxes.base import Result, Sandbox
 
 _FUNCTIONS = Path(__file__).with_suffix(".sh").read_text()
+TIMED_OUT = 124
+"""The exit code of a command that was stopped at its time limit."""
 
 
 @dataclass(frozen=True)
