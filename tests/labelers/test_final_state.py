@@ -86,9 +86,9 @@ def test_a_script_that_builds_the_rewards_path_from_parts_still_judges(judges, t
         ({"environment": {"healthcheck": {"command": "false", "retries": 1}}}, "health check"),
     ],
 )
-def test_a_task_that_fails_its_controls_is_unusable(engine, store, tmp_path, options, fault):
+def test_a_task_that_fails_its_controls_is_unusable(judges, tmp_path, options, fault):
     task = harbor_task(tmp_path / "task", **options)
-    assert fault in Judges(Grader(store, engine, Labelling(network="never"))).of(task).control(task).unusable
+    assert fault in judges.of(task).control(task).unusable
 
 
 def test_a_missing_reward_is_an_error_unless_that_is_how_the_script_fails(judges, tmp_path):

@@ -106,7 +106,9 @@ class Container:
     def disconnect(self) -> None:
         with as_outage():
             networks = self._api.inspect_container(self.name)["NetworkSettings"]["Networks"] or {}
-            for network in networks.keys() - {"none"}:
+            # An engine that has no bridge still lists one, but gives the container no address on it.
+            joined = [name for name, link in networks.items() if link.get("IPAddress") or link.get("GlobalIPv6Address")]
+            for network in joined:
                 self._api.disconnect_container_from_network(self.name, network)
                 self._networks_taken.add(network)
         routes = self.run("cat /proc/net/route", 60)
