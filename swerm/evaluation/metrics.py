@@ -16,7 +16,10 @@ def sigmoid(logits: Any) -> Array:
 
 def _sorted_ties(groups: Array, scores: Array) -> tuple[Array, Array]:
     """The order by group and falling score, and in that order a code for each run of equal scores."""
-    order = np.lexsort((-scores, groups))
+    # A row's group and its place by score fit in one number. Sorting those is several times quicker than np.lexsort.
+    by_score, count = np.argsort(-scores), len(scores)
+    keys = groups[by_score].astype(np.int64) * count + np.arange(count)
+    order = by_score[np.sort(keys) % count]
     changes = (np.diff(groups[order]) != 0) | (np.diff(scores[order]) != 0)
     return order, np.concatenate([[0], np.cumsum(changes)])
 
