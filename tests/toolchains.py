@@ -23,7 +23,7 @@ class Toolchain:
 # Languages share an image, since starting one from nothing takes longer than adding a compiler to it.
 TOOLCHAINS = {
     "go-js-cpp": Toolchain(
-        debian="golang-go nodejs g++ make libgtest-dev doctest-dev",
+        debian="golang-go nodejs g++ make libgtest-dev doctest-dev python3",
         npm="jest@29.7.0 mocha@10.8.2 tape@5.9.0 vitest@2.1.9 npm@9.9.4",
     ),
     "rust-java-ruby-php": Toolchain(

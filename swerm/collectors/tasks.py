@@ -6,35 +6,42 @@ from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from swerm.labelers.runners import RUNNERS
+from swerm.labelers import runners
 from swerm.recipe import Recipe, Source
 from swerm.records import Control, Task, fingerprint, upstream_repo
 from swerm.sources import stream_tasks
 from swerm.store import Store
+from swerm.support.task_ids import canonical_id
 
 logger = logging.getLogger(__name__)
 
 Selection = list[tuple[Source, Task]]
 
 
+def _why_unfit(task: Task, for_rollouts: bool) -> str:
+    if for_rollouts and not task.statement:
+        return "no statement"
+    return runners.refusal(task.parser) if task.judge == "listed tests" else ""
+
+
 def _select(source: Source, seed: int, for_rollouts: bool, begun: set[str]) -> list[Task]:
     """Holds no more than `limit` tasks at a time: all of a large source takes gigabytes."""
     repos = set(map(upstream_repo, source.repos))
+    globs = list(map(canonical_id, source.instance_ids))
     refused: dict[str, str] = {}
     unfit: dict[str, str] = {}
 
     def is_wanted(name: str) -> bool:
-        is_named = not source.instance_ids or any(fnmatchcase(name.lower(), g.lower()) for g in source.instance_ids)
+        is_named = not globs or any(fnmatchcase(canonical_id(name), glob) for glob in globs)
         return is_named and name not in refused
 
     def fit_tasks() -> Iterator[Task]:
         for task in stream_tasks(source.tasks, is_wanted, refused):
             if repos and task.repo not in repos:
                 continue
-            if task.judge == "listed tests" and task.parser not in RUNNERS:
-                unfit[task.instance_id] = f"no parser `{task.parser}`"
-            elif for_rollouts and not task.statement:
-                unfit[task.instance_id] = "no statement"
+            reason = _why_unfit(task, for_rollouts)
+            if reason:
+                unfit[task.instance_id] = reason
             else:
                 yield task
 
@@ -49,7 +56,8 @@ def _select(source: Source, seed: int, for_rollouts: bool, begun: set[str]) -> l
     if source.limit and any(task.instance_id in refused for task in tasks):
         tasks = best()  # A later row contradicted one of them, so its place goes to the next.
     tasks = [task for task in tasks if task.instance_id not in refused]
-    skipped = "".join(f"; skipped {n:,}: {why}" for why, n in Counter((unfit | refused).values()).items())
+    reasons = Counter((unfit | refused).values())
+    skipped = "".join(f"; skipped {count:,}: {reason}" for reason, count in reasons.items())
     logger.warning(f"Source {source.name}: {len(tasks):,} tasks{skipped}")
     return tasks
 
@@ -62,6 +70,7 @@ def select_tasks(recipe: Recipe, store: Store | None = None) -> Selection:
         store = store or Store(recipe.store, create=True)
         begun = set(store.columns(Control, "instance_id")["instance_id"])
     for source in sorted(recipe.sources, key=lambda source: source.split != "test"):
-        for task in _select(source, recipe.seed, bool(recipe.policies_of(source) and recipe.samples_of(source)), begun):
-            chosen.setdefault(task.instance_id.lower(), (source, task))
+        for_rollouts = bool(recipe.policies_of(source) and recipe.samples_of(source))
+        for task in _select(source, recipe.seed, for_rollouts, begun):
+            chosen.setdefault(canonical_id(task.instance_id), (source, task))
     return sorted(chosen.values(), key=lambda pair: (pair[1].image, pair[1].instance_id))

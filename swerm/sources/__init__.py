@@ -3,22 +3,27 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol
 
 from swerm.errors import UserError
 from swerm.records import Task
-from swerm.sources import gym, harbor, rebench, smith, verified
+from swerm.sources import gym, harbor, live, own, rebench_v2, scripted, smith, verified
 from swerm.sources.rows import Refused
 from swerm.support.files import Row, read_rows
 from swerm.support.hub import hub_id, stream_rows
 
-# The first source that recognises a row reads it.
-SOURCES: list[tuple[Callable[[Row], bool], Callable[[Row], Task]]] = [
-    (harbor.recognises, harbor.to_task),
-    (rebench.recognises, rebench.to_task),
-    (smith.recognises, smith.to_task),
-    (verified.recognises, verified.to_task),
-    (gym.recognises, gym.to_task),
-]
+
+class RowForm(Protocol):
+    """A module that reads the rows of one form."""
+
+    def recognises(self, row: Row) -> bool: ...
+
+    def to_task(self, row: Row) -> Task:
+        """Raises Refused."""
+
+
+# The first form that recognises a row reads it.
+FORMS: list[RowForm] = [harbor, rebench_v2, own, live, smith, scripted, verified, gym]
 
 
 @dataclass
@@ -29,25 +34,29 @@ class TaskSet:
 
 
 def to_task(row: Row) -> Task:
-    for recognises, read in SOURCES:
-        if recognises(row):
-            try:
-                return read(row)
-            except KeyError as error:
-                raise Refused(f"the row has no {error}") from None
-            except (TypeError, AttributeError, ValueError) as error:
-                raise Refused(f"a field has the wrong type ({error})") from None
-    raise Refused("no known source has this repository: give the row a `docker_image` and an `install_config`")
+    """Raises Refused."""
+    form = next((form for form in FORMS if form.recognises(row)), None)
+    if form is None:
+        raise Refused("no known source has this repository: give the row a `docker_image` and an `install_config`")
+    try:
+        return form.to_task(row)
+    except KeyError as error:
+        raise Refused(f"the row has no {error}") from None
+    except (TypeError, AttributeError, ValueError) as error:
+        raise Refused(f"a field has the wrong type ({error})") from None
 
 
 def task_rows(location: str) -> Iterator[Row | UserError]:
-    if name := hub_id(location):
+    hub_name = hub_id(location)
+    if hub_name:
         # SWE-rebench's `filtered` split holds the rows that have images.
-        return stream_rows(name, "filtered" if name["repo"].lower() == "nebius/swe-rebench" else None)
+        return stream_rows(hub_name, "filtered" if hub_name["repo"].lower() == "nebius/swe-rebench" else None)
     path = Path(location)
     if harbor.holds_tasks(path):
         return harbor.rows(path)
-    files = sorted(p for p in path.rglob("*") if {".parquet", ".jsonl"} & set(p.suffixes)) if path.is_dir() else [path]
+    files = [path]
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if {".parquet", ".jsonl"} & set(file.suffixes))
     return (row for file in files for row in read_rows(file))
 
 

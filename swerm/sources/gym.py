@@ -3,7 +3,7 @@
 import re
 
 from swerm.records import Task
-from swerm.sources.rows import files_to_run, make_task, with_arguments
+from swerm.sources.rows import files_to_run, make_task, official_image, with_arguments
 from swerm.support.files import Row
 
 _PIP = "python -m pip install"
@@ -61,10 +61,9 @@ def to_task(row: Row) -> Task:
         last_version, pins = _PINS[repo]
         if _version(row) <= last_version:
             install += f" && {_PIP} {pins}"
-    official = f"xingyaoww/sweb.eval.x86_64.{row['instance_id'].strip().lower().replace('__', '_s_')}:latest"
     return make_task(
         row,
-        image=row.get("docker_image") or official,
+        image=row.get("docker_image") or official_image("xingyaoww", row, "_s_"),
         command=with_arguments(command, arguments),
         parser="pytest_v2" if repo == "pydantic/pydantic" else "pytest",
         install=install,

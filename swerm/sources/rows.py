@@ -1,6 +1,7 @@
 """What the rows of all task sets have in common."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterable
 from typing import Any
@@ -8,9 +9,21 @@ from typing import Any
 from swerm.diffs import parse_diff
 from swerm.records import Task, upstream_repo
 from swerm.support.files import Row
+from swerm.support.task_ids import canonical_id
+
+PYTHON_PARSERS = {
+    *("pytest", "pytest_verbose", "pytest_options", "pytest_v2", "unittest", "django", "sympy", "matplotlib"),
+    *("astroid", "astropy", "flask", "marshmallow", "pvlib", "pydicom", "pylint", "pyvista", "requests", "scikit"),
+    *("seaborn", "sphinx", "sqlfluff", "xarray"),
+}
 
 # "csv" has no dot in the official harnesses either.
 _NOT_TESTS = (".json", ".png", "csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", ".yml", ".yaml", ".toml")
+# A step that fetches or cleans can fail without harm: an image holds its dependencies, and may hold nothing to clean.
+_FETCHES_OR_CLEANS = re.compile(
+    r"((python3? -m |uv )?pip3? install|(npm|pnpm|yarn|bundle|composer|poetry) (install|ci|update)|git submodule"
+    r"|go mod (download|tidy)|cargo fetch|apt(-get)? )[^;&|#\\]*|make (dist)?clean|yarn"
+)
 
 
 class Refused(Exception):
@@ -38,14 +51,53 @@ def with_arguments(command: str, arguments: Iterable[str]) -> str:
     return " ".join([command, *map(shlex.quote, arguments)])
 
 
+def as_script(value: Any) -> str:
+    """A field that holds a command, a list of commands, or nothing."""
+    if value and not isinstance(value, str | list):
+        raise Refused(f"{value!r} is neither a command nor a list of commands")
+    return "\n".join(value) if isinstance(value, list) else value or ""
+
+
+def build_script(lines: Iterable[str]) -> str:
+    """A task's build step, which any line that fails will end, unless it only fetches or cleans."""
+    return "\n".join(f"{line} || true" if _FETCHES_OR_CLEANS.fullmatch(line.strip()) else line for line in lines)
+
+
+def build_script_of(value: Any) -> str:
+    """The same for a field. The shell overlooks a failure before `&&`, unless `eval` makes one command of the list."""
+    if not isinstance(value, list):
+        return build_script(as_script(value).split("\n"))
+    return build_script(f"eval {shlex.quote(step)}" if "&&" in step else step for step in value)
+
+
+def official_image(namespace: str, row: Row, separator: str = "_1776_") -> str:
+    """The name that swebench and its forks give a task's image. An image's name cannot hold `__`."""
+    return f"{namespace}/sweb.eval.x86_64.{canonical_id(row['instance_id']).replace('__', separator)}:latest"
+
+
+def parser_name(official: str) -> str:
+    return official.strip().removeprefix("parse_log_")
+
+
+def _without_line_numbers(tests: tuple[str, ...]) -> tuple[str, ...]:
+    """Rust names a doctest by its line, which any patch to the file can move."""
+    return tuple(dict.fromkeys(re.sub(r" \(line \d+\)", "", test) for test in tests))
+
+
 def make_task(row: Row, **fields: Any) -> Task:
+    """Reads the columns that all sets share. A row that lists no tests at all leaves them for the controls to find."""
     fail_to_pass, pass_to_pass = listed_tests(row, "FAIL_TO_PASS"), listed_tests(row, "PASS_TO_PASS")
-    if not fail_to_pass:
+    if pass_to_pass and not fail_to_pass:
         raise Refused("FAIL_TO_PASS is empty, so nothing can show that a patch works")
     if not fields["image"]:
         raise Refused("no image")
+    if fields["parser"] == "cargo":
+        fail_to_pass = _without_line_numbers(fail_to_pass)
+        pass_to_pass = tuple(test for test in _without_line_numbers(pass_to_pass) if test not in fail_to_pass)
+    files = set()
+    if fields["parser"] in PYTHON_PARSERS:
+        files = {test.split("::")[0] for test in fail_to_pass + pass_to_pass if "::" in test}
     name = str(row["instance_id"]).strip()
-    files = {test.split("::")[0] for test in fail_to_pass + pass_to_pass if "::" in test}
     defaults: dict[str, Any] = {
         "instance_id": name,
         "repo": upstream_repo(row.get("repo") or "") or upstream_repo(name),
@@ -58,7 +110,3 @@ def make_task(row: Row, **fields: Any) -> Task:
         "base_commit": row.get("base_commit") or "",
     }
     return Task(**defaults | fields)
-
-
-def parser_name(official: str) -> str:
-    return official.removeprefix("parse_log_")

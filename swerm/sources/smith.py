@@ -1,6 +1,8 @@
 """SWE-smith. Its images hold correct code, a row's `patch` is the bug, and the fix is that patch reversed."""
 
 import re
+from pathlib import PurePosixPath
+from typing import Any
 
 from swerm.diffs import Change, parse_diff
 from swerm.records import Task, upstream_repo
@@ -34,6 +36,18 @@ LISTED_FILES_ONLY = {
     "sympy/sympy",
     "tobymao/sqlglot",
 }
+_CARGO = "cargo test --verbose"
+# The Rust repositories whose command is not the default.
+RUST_COMMANDS = {
+    "burntsushi/ripgrep": "cargo test --all --verbose",
+    "clap-rs/clap": "make test-full ARGS=--verbose",
+    "huggingface/tokenizers": f"cd tokenizers && {_CARGO}",
+    "hyperium/hyper": f"{_CARGO} --features full",
+    "rust-itertools/itertools": f"{_CARGO} --all-features",
+    "rust-lang/mdbook": "cargo test --workspace --verbose",
+    "tokio-rs/tokio": f"{_CARGO} --features full -- --skip try_exists",
+    "uuid-rs/uuid": f"{_CARGO} --all-features",
+}
 
 
 def recognises(row: Row) -> bool:
@@ -58,34 +72,55 @@ def _files(repo: str, tests: tuple[str, ...]) -> list[str]:
 
 
 def _are_pytests(tests: tuple[str, ...], bug: list[Change]) -> bool:
-    """Rust, C++ and PHP have `::` in their names too. pytest's begin with a file, though not always a `.py`."""
+    """C++ and PHP have `::` in their names too. pytest's begin with a file, though not always a `.py`."""
     files = [test.partition("::")[0] for test in tests if "::" in test]
     if any(file.endswith(".py") for file in files):
         return True
     return any("." in file for file in files) and any(change.path.endswith(".py") for change in bug)
 
 
-def to_task(row: Row) -> Task:
-    repo = upstream_repo(row["repo"])
+def _python_fields(repo: str, row: Row, bug: list[Change]) -> dict[str, Any]:
     fail_to_pass, pass_to_pass = listed_tests(row, "FAIL_TO_PASS"), listed_tests(row, "PASS_TO_PASS")
+    if repo not in EXCEPTIONS and not _are_pytests(fail_to_pass + pass_to_pass, bug):
+        raise Refused("of SWE-smith, only the Python, Go and Rust tasks are supported")
     command, parser = EXCEPTIONS.get(repo, _DEFAULT)
-    bug = parse_diff(row["patch"])
-    if repo not in EXCEPTIONS and fail_to_pass and not _are_pytests(fail_to_pass + pass_to_pass, bug):
-        raise Refused("its tests are not pytest's, and only Python tasks are supported")
     hidden, others = _files(repo, fail_to_pass), _files(repo, pass_to_pass)
     if repo == "python/mypy":
-        command = with_arguments(command, [" or ".join(test.split("::")[-1] for test in fail_to_pass + pass_to_pass)])
+        cases = [test.split("::")[-1] for test in fail_to_pass + pass_to_pass]
+        command = with_arguments(command, [" or ".join(cases)])
     elif repo in LISTED_FILES_ONLY:
         command = with_arguments(command, hidden + others)
+    # A doctest's file can be the one that holds the bug.
+    buggy = {change.path for change in bug}
+    return {
+        "command": command,
+        "parser": parser,
+        "test_files": tuple(sorted({*hidden, *others})),
+        "hidden_files": tuple(path for path in hidden if path not in buggy),
+    }
+
+
+def _runner_fields(row: Row, bug: list[Change]) -> dict[str, Any]:
+    """A row names neither its language nor its command. In Go and Rust, all repositories have nearly the same."""
+    repo = upstream_repo(row["repo"])
+    endings = {PurePosixPath(change.path).suffix for change in bug}
+    is_pytest = any(".py::" in test for test in listed_tests(row, "FAIL_TO_PASS"))
+    if ".go" in endings and not is_pytest:
+        return {"command": "go test -v ./...", "parser": "gotest"}
+    if ".rs" in endings and not is_pytest:
+        return {"command": RUST_COMMANDS.get(repo, _CARGO), "parser": "cargo"}
+    return _python_fields(repo, row, bug)
+
+
+def to_task(row: Row) -> Task:
+    if not listed_tests(row, "FAIL_TO_PASS"):
+        raise Refused("FAIL_TO_PASS is empty, so nothing can show that a patch works")
+    bug = parse_diff(row["patch"])
     return make_task(
         row,
+        **_runner_fields(row, bug),
         image=_image(row),
-        command=command,
-        parser=parser,
         bug_patch=row["patch"],
         gold_patch="".join(change.reversed().text() for change in bug),
-        test_files=tuple(sorted({*hidden, *others})),
-        # A doctest's file can be the one that holds the bug.
-        hidden_files=tuple(path for path in hidden if all(path != change.path for change in bug)),
         base_commit="",
     )
