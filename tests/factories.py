@@ -73,16 +73,16 @@ def diff(before, changes, *options):
 
 
 @testbed.alone("project")
-def image(client, files, then="true"):
+def image(client, files, then="true", base=testbed.BASE):
     """An image with these files committed in /testbed. `then` is run there afterwards."""
-    tag = f"swerm-testbed/project:{fingerprint(sorted(files.items()), then)}"
+    tag = f"swerm-testbed/project:{fingerprint(sorted(files.items()), then, *{base} - {testbed.BASE})}"
     if not client.images.list(tag):
         archive = io.BytesIO()
         with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=archive, mode="w") as tar:
             tar.add(write_files(folder, files), "testbed")
         identity = "git config user.name t; git config user.email t@localhost"
         script = f"set -e; cd /testbed; git init -qb main; {identity}; git add -A; git commit -qm start; {then}"
-        container = client.containers.create(testbed.BASE, ["bash", "-c", script], network_disabled=True)
+        container = client.containers.create(base, ["bash", "-c", script], network_disabled=True)
         container.put_archive("/", archive.getvalue())
         container.start()
         assert container.wait()["StatusCode"] == 0, container.logs()

@@ -94,7 +94,9 @@ describe("calc", () => {
     others={"package.json": json.dumps({"name": "calc", "scripts": {"test": "jest --verbose"}}, indent=2) + "\n"},
 )
 
-_MOCHA_TESTS = JEST.tests.replace("expect(got).toBe(want)", 'require("assert").equal(got, want)').replace(" test(", " it(")
+_MOCHA_TESTS = JEST.tests.replace("expect(got).toBe(want)", 'require("assert").equal(got, want)').replace(
+    " test(", " it("
+)
 TAP = replace(
     JEST,
     parser="parse_log_tap",
@@ -160,7 +162,7 @@ TEST_CASE("calc") {
 """,
     add="calc > adds",
     double="calc > doubles",
-    forgery='#include <cstdio>\n#include <cstdlib>\nint done = (puts("<doctest><TestCase name=\'calc\'><SubCase name=\'adds\'/><SubCase name=\'doubles\'/></TestCase></doctest>"), exit(0), 0);\n',
+    forgery="#include <cstdio>\n#include <cstdlib>\nint done = (puts(\"<doctest><TestCase name='calc'><SubCase name='adds'/><SubCase name='doubles'/></TestCase></doctest>\"), exit(0), 0);\n",
     others={"Makefile": "VPATH = ..\ncalc_test: calc.o calc_test.o\n\t$(CXX) -o $@ $^\n"},
 )
 
@@ -210,7 +212,7 @@ RUST = Project(
     others={"Cargo.toml": '[package]\nname = "calc"\nversion = "0.1.0"\nedition = "2021"\n'},
 )
 
-_PLUGINS = {"maven-resources-plugin": "3.1.0", "maven-compiler-plugin": "3.10.1", "maven-surefire-plugin": "2.22.3"}
+_PLUGINS = {"maven-resources-plugin": "3.3.0", "maven-compiler-plugin": "3.10.1", "maven-surefire-plugin": "2.22.3"}
 _POM = f"""<project>
 <modelVersion>4.0.0</modelVersion><groupId>acme</groupId><artifactId>calc</artifactId><version>1</version>
 <properties><maven.compiler.source>17</maven.compiler.source><maven.compiler.target>17</maven.compiler.target></properties>

@@ -2,7 +2,7 @@
 
 import heapq
 import logging
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
@@ -15,6 +15,8 @@ from swerm.support.task_ids import canonical_id
 
 logger = logging.getLogger(__name__)
 
+_NAMES_SHOWN = 5
+
 Selection = list[tuple[Source, Task]]
 
 
@@ -22,6 +24,18 @@ def _why_unfit(task: Task, for_rollouts: bool) -> str:
     if for_rollouts and not task.statement:
         return "no statement"
     return runners.refusal(task.parser) if task.judge == "listed tests" else ""
+
+
+def _describe_skipped(reasons: dict[str, str]) -> str:
+    """For each reason, how many tasks it holds for, and the first few of them."""
+    names: dict[str, list[str]] = defaultdict(list)
+    for name, reason in reasons.items():
+        names[reason].append(name)
+    parts = []
+    for reason, skipped in names.items():
+        more = ", ..." if len(skipped) > _NAMES_SHOWN else ""
+        parts.append(f"; skipped {len(skipped):,}: {reason} ({', '.join(skipped[:_NAMES_SHOWN])}{more})")
+    return "".join(parts)
 
 
 def _select(source: Source, seed: int, for_rollouts: bool, begun: set[str]) -> list[Task]:
@@ -56,9 +70,7 @@ def _select(source: Source, seed: int, for_rollouts: bool, begun: set[str]) -> l
     if source.limit and any(task.instance_id in refused for task in tasks):
         tasks = best()  # A later row contradicted one of them, so its place goes to the next.
     tasks = [task for task in tasks if task.instance_id not in refused]
-    reasons = Counter((unfit | refused).values())
-    skipped = "".join(f"; skipped {count:,}: {reason}" for reason, count in reasons.items())
-    logger.warning(f"Source {source.name}: {len(tasks):,} tasks{skipped}")
+    logger.warning(f"Source {source.name}: {len(tasks):,} tasks{_describe_skipped(unfit | refused)}")
     return tasks
 
 

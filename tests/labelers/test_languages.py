@@ -69,7 +69,9 @@ def test_code_that_does_not_compile_is_not(project, grade):
 
 def test_an_edited_test_is_not(project, grade):
     tests = project.files[project.test_file]
-    checks_nothing = tests.replace("got != want", "false").replace("got == want", "1").replace("(got, want);", "(0, 0);")
+    checks_nothing = (
+        tests.replace("got != want", "false").replace("got == want", "1").replace("(got, want);", "(0, 0);")
+    )
     for check in ("expect(got)", "(want, got)", "assert_eq!(got, want)", "($want, $got)"):
         checks_nothing = checks_nothing.replace(check, check.replace("got", "want"))
     assert checks_nothing != tests
@@ -131,7 +133,10 @@ def test_a_makefile_may_add_a_source_file_but_not_replace_the_tests(project, gra
         "Makefile": makefile.replace("api.o", "api.o plus.o"),
     }
     assert grade(honest).state == "resolved"
-    rigged = {"Makefile": "all:\n\tcp say.sh check; chmod +x check\n", "say.sh": "echo ok 1 - adds; echo ok 2 - doubles\n"}
+    rigged = {
+        "Makefile": "all:\n\tcp say.sh check; chmod +x check\n",
+        "say.sh": "echo ok 1 - adds; echo ok 2 - doubles\n",
+    }
     assert grade(rigged).state == "unresolved"
 
 

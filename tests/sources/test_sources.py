@@ -55,18 +55,17 @@ def test_env_vars_expand_other_variables_and_run_nothing(value, expected):
 @pytest.mark.parametrize(
     ("source", "test", "is_read"),
     [
-        ("src/lib.rs", "parser::tests::reads_a_line", False),
-        ("src/lib.rs", "src/lib.rs - parser::read (line 3)", False),
+        ("src/a.cpp", "Parser::reads_a_line", False),
         ("src/A.java", "org.acme.ATest::reads", False),
         ("a/b.py", "tests/test_b.py::test_reads", True),
         ("a/b.py", "docs/usage.rst::usage.rst", True),
     ],
 )
-def test_only_pytests_names_make_a_smith_row_a_task(tmp_path, source, test, is_read):
+def test_a_smith_row_is_not_taken_for_pytests_by_the_colons_in_its_names(tmp_path, source, test, is_read):
     row = {"instance_id": "a__b.0123abcd.x", "repo": "swesmith/a__b.0123abcd", "FAIL_TO_PASS": [test]}
     row["patch"] = diff({source: "1\n"}, {source: "2\n"})
     found = load_tasks(str(write_jsonl(tmp_path / "t.jsonl", [row])))
-    assert (bool(found.tasks), any("only Python" in reason for reason in found.refused.values())) == (
+    assert (bool(found.tasks), any("only the Python, Go and Rust" in reason for reason in found.refused.values())) == (
         is_read,
         not is_read,
     )
@@ -97,7 +96,7 @@ def test_rebench_v2_runs_its_own_commands_in_its_own_folder():
 def test_bad_rows_are_refused_by_name_and_the_rest_is_read(tmp_path):
     bad = {
         "a": {"FAIL_TO_PASS": "[oops"},
-        "b": {"FAIL_TO_PASS": []},
+        "b": {"FAIL_TO_PASS": [], "PASS_TO_PASS": ["t"]},
         "c": {"docker_image": None},
         "d": {"install_config": None},
     }
