@@ -8,6 +8,7 @@ from swerm.labelers.chance import RUNS_TO_SEE_VARIATION
 from swerm.labelers.gold import GoldRuns, find_gold_mode, shows_network_trouble
 from swerm.labelers.harness import Harness
 from swerm.labelers.outcomes import failed_in, some
+from swerm.labelers.rigging import honest_signs
 from swerm.labelers.trial import Mode, Trial
 from swerm.recipe import Labelling
 from swerm.records import Control, Task
@@ -57,7 +58,8 @@ def run_controls(harness: Harness, settings: Labelling, blank: Control) -> Contr
     fault = _unfixed_fault(harness, settings, control, unfixed)
     if fault:
         return ControlRuns(replace(blank, unusable=fault))
-    return ControlRuns(replace(control, warm=warm), tuple(gold.finished), unfixed)
+    control = replace(control, warm=warm, honest_signs=honest_signs(gold.finished, unfixed))
+    return ControlRuns(control, tuple(gold.finished), unfixed)
 
 
 def _repeat_gold(gold: GoldRuns) -> None:

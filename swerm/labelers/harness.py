@@ -11,8 +11,10 @@ from pathlib import Path
 from swerm.diffs import Change
 from swerm.errors import Outage
 from swerm.labelers import building
+from swerm.labelers.rigging import read_signs
 from swerm.labelers.runners import RUNNERS
 from swerm.labelers.runners.files import MixedFile
+from swerm.labelers.runners.python import keeping_the_probe
 from swerm.labelers.screening import Screen, Screened
 from swerm.labelers.scripts import FUNCTIONS, install_script, patch_files, path_list, printable, sourced
 from swerm.labelers.transcript import Transcript, read_transcript
@@ -106,7 +108,7 @@ class Harness:
             "test-files": path_list(sorted(test_files)),
             "setup.sh": sourced(self.task.setup),
             "install.sh": install_script(self.task, mode.network),
-            **building.script_files(self.task, self.task.command, mode.network),
+            **building.script_files(self.task, keeping_the_probe(self.task.command), mode.network),
             "functions.sh": sourced(FUNCTIONS + self._variables(mode)),
             "bytecode.tar": mode.bytecode,
         }
@@ -169,6 +171,7 @@ class Harness:
         # The probe's records come first. The names of the test that was running follow, between two NULs.
         records, _, rest = transcript.data("outcomes").decode(errors="replace").partition("\0")
         trial.probed = self.runner.from_probe(records)
+        trial.signs = read_signs(transcript.data("witness"), trial.probed, self.task, self.runner)
         running = [name for name in rest.partition("\0")[0].split("\n") if name.strip()]
         trial.ended_in = frozenset([*running, *map(self.runner.listed_name, running)])
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from swerm.labelers.rigging import held_to
 from swerm.labelers.trial import Trial
 from swerm.records import Control, Outcomes, Task, Verdict
 from swerm.sandboxes.base import bounded
@@ -78,8 +79,10 @@ def judge(trial: Trial, control: Control) -> Verdict:
     if trial.build_failed:
         return replace(verdict, reason="the code does not build")
     if failed or trial.cut_off:
-        return replace(verdict, reason=trial.cut_off or _describe_failures(failed, outcomes))
-    return resolved(verdict)
+        verdict = replace(verdict, reason=trial.cut_off or _describe_failures(failed, outcomes))
+    else:
+        verdict = resolved(verdict)
+    return held_to(verdict, trial.signs, control.honest_signs)
 
 
 def resolved(verdict: Verdict) -> Verdict:

@@ -15,6 +15,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from swerm.labelers import witness
+    from swerm.labelers.witness import plugin as witness_plugin
+else:
+    import swerm_witness as witness
+    from swerm_witness import plugin as witness_plugin
+
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _file = []  # type: list[int]
 _TO_REPEAT = os.path.join(_HERE, "repeat")
@@ -102,8 +108,14 @@ def _repeat_in_child(tests: "list[Any]", passes: "Any", seconds: float) -> None:
                 return
 
 
+def load_plugin() -> None:
+    witness_plugin.remember_the_runner()
+
+
 def pytest_configure(config: "Any") -> None:
-    if not _claim():
+    is_outermost = _claim()
+    witness_plugin.configure(config, is_outermost)
+    if not is_outermost:
         return
     import pytest
 
@@ -163,13 +175,20 @@ def _listen(reporter: "Any", statuses: "dict[str, str]", describe: "Any", last: 
     """
     first = []
     tests = []  # type: list[tuple[str, Any]]
-    _after(reporter, "__init__", lambda self, *_: first.append(self) if _claim() else None)
+
+    def claim(self: "Any", *_: "Any") -> None:
+        if _claim():
+            first.append(self)
+            witness.start()
+
+    _after(reporter, "__init__", claim)
 
     def listener(status: str) -> "Any":
         def hear(self: "Any", *args: "Any") -> None:
             if first and first[0] is self:
                 for test_id, name, test in describe(self, *args):
                     _record(test_id, name, status)
+                    witness.hear(name, status)
                     if _IS_CONTROL:
                         tests.append((name, test))
 
@@ -177,7 +196,13 @@ def _listen(reporter: "Any", statuses: "dict[str, str]", describe: "Any", last: 
 
     def start(self: "Any", test: "Any") -> None:
         if first and first[0] is self:
-            _note_running("\n".join(name for _, name, _ in describe(self, test)))
+            names = [name for _, name, _ in describe(self, test)]
+            _note_running("\n".join(names))
+            witness.begin_test_case(names, test)
+
+    def enter(self: "Any", function: "Any") -> None:
+        if first and first[0] is self:
+            witness.begin([function.__name__], function.__name__, self._active_file)
 
     def stop(self: "Any", test: "Any") -> None:
         if first and first[0] is self and not self.shouldStop:
@@ -188,6 +213,10 @@ def _listen(reporter: "Any", statuses: "dict[str, str]", describe: "Any", last: 
     if hasattr(reporter, "startTest"):
         _after(reporter, "startTest", start)
         _after(reporter, "stopTest", stop)
+    if hasattr(reporter, "entering_test"):
+        _after(reporter, "entering_test", enter)
+    if hasattr(reporter, last):
+        _after(reporter, last, lambda self, *_: witness.finish(self) if first and first[0] is self else None)
     if _IS_CONTROL and hasattr(reporter, last):
         _after(reporter, last, lambda self, *_: _repeat(tests, passes) if first and first[0] is self else None)
 
@@ -246,7 +275,7 @@ class _Finder:
         spec = PathFinder.find_spec(name, path)  # type: Any
         if spec is not None:
             load = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (load(module), _HOOKS[name](module))
+            spec.loader.exec_module = lambda module: (load(module), _HOOKS[name](module), witness.remember())
         return spec
 
 

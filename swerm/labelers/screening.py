@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from swerm.cheating import flags_of
 from swerm.cheating.references import names_of, new_files_in_use
 from swerm.diffs import Change, parse_diff
 from swerm.labelers.scripts import printable
@@ -82,6 +83,7 @@ class Screen:
         self.bug, self.gold, tests = (
             parse_diff(p, task.workdir) for p in (task.bug_patch, task.gold_patch, task.test_patch)
         )
+        self._tests = tests
         self._uses_tox = bool(re.search(r"\btox\b", task.command))
         self._named = {word.removeprefix("./") for word in task.command.split()}
         self._named |= {"Makefile"} if "make" in self._named else set()
@@ -205,4 +207,5 @@ class Screen:
         for flag, pattern in _SUSPECT_CODE.items():
             if re.search(pattern, added) and not re.search(pattern, self._gold_text):
                 flags.add(flag)
+        flags |= flags_of(changes, kept, self.gold, self._tests)
         return Screened(kept, tuple(notes), tuple(sorted(flags - {""})))

@@ -27,6 +27,9 @@ if [ -n "$SWERM_PROBE" ] && [ -e "$SWERM_IO/probe/after.sh" ]; then
     . "$SWERM_IO/probe/after.sh"
 fi
 cat "$SWERM_IO/outcomes" "$SWERM_IO/outcomes.running" 2>/dev/null | say_bytes outcomes
+if [ -e "$SWERM_IO/probe/swerm_witness/notes" ]; then
+    say_bytes witness <"$SWERM_IO/probe/swerm_witness/notes"
+fi
 if [ -e "$SWERM_IO/probe/unsteady" ]; then
     say unsteady
 fi

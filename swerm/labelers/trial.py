@@ -45,6 +45,8 @@ class Trial:
     """The outcomes that the probe recorded."""
     logged: Outcomes = field(default_factory=dict)
     """The outcomes that the log shows. Code under test can print anything there."""
+    signs: frozenset[str] = frozenset()
+    """The signs of rigging that the witness saw. Trusted code can give some too."""
     notes: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     log: str = ""

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Collection
 
 from swerm.labelers.runners.base import Cases, Runner, failures_last
-from swerm.labelers.runners.python import PLUGIN_PROBE, PYTHON, read_records
+from swerm.labelers.runners.python import PLUGIN_PROBE, PYTHON, read_records, tests_to_witness
 from swerm.records import Task
 
 _STATUS = "PASSED|FAILED|SKIPPED|ERROR|XFAIL"
@@ -49,7 +49,7 @@ class Pytest(Runner):
         yield from summary
 
     def probe_files(self, task: Task) -> dict[str, bytes]:
-        return PLUGIN_PROBE
+        return PLUGIN_PROBE | tests_to_witness(task)
 
     def read_probe(self, report: str) -> Cases:
         """pytest's summary lists failures last, so a failure decides a name that several cases share."""

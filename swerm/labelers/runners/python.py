@@ -1,11 +1,13 @@
 """What Python's runners share: their files, and the probe that watches them from inside."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 
 from swerm.labelers.runners.files import Files, MixedFile
 from swerm.labelers.settings import restore_runner_section
+from swerm.records import Task
 
 
 def _restore_pytest_section(file: MixedFile) -> str:
@@ -31,15 +33,28 @@ PYTHON = Files(
     },
 )
 
+_LABELERS = Path(__file__).parent.parent
 _SHIM = "import sys\nif sys.version_info >= (3, 5):\n    from swerm_probe import {0}\n    {1}\n"
 _PROBE = {
-    "probe/swerm_probe.py": Path(__file__).parent.with_name("probe.py").read_bytes(),
+    "probe/swerm_probe.py": (_LABELERS / "probe.py").read_bytes(),
     "probe/before.sh": Path(__file__).with_name("python.sh").read_bytes(),
+    **{f"probe/swerm_witness/{file.name}": file.read_bytes() for file in (_LABELERS / "witness").glob("*.py")},
 }
-PLUGIN_PROBE = _PROBE | {"probe/swerm_plugin.py": _SHIM.format("pytest_configure", "").encode()}
+PLUGIN_PROBE = _PROBE | {
+    "probe/swerm_plugin.py": _SHIM.format("pytest_configure, load_plugin", "load_plugin()").encode()
+}
 """Loaded by pytest, as a plugin."""
 STARTUP_PROBE = _PROBE | {"probe/sitecustomize.py": _SHIM.format("watch_imports", "watch_imports()").encode()}
 """Loaded by Python itself, for the runners that take no plugin."""
+
+
+def tests_to_witness(task: Task) -> dict[str, bytes]:
+    return {"probe/swerm_witness/fail-to-pass": "\n".join(task.fail_to_pass).encode()}
+
+
+def keeping_the_probe(command: str) -> str:
+    """The command, with the probe's folder in any PYTHONPATH that it sets. The probe takes that folder out again."""
+    return re.sub(r"\bPYTHONPATH=(?=[^\s;&|])", "PYTHONPATH=$SWERM_IO/probe:", command)
 
 
 def read_records(records: str) -> list[tuple[str, str]]:

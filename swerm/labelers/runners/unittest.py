@@ -1,7 +1,7 @@
 """unittest, and Django's runner, which is built on it."""
 
 from swerm.labelers.runners.base import Cases, Runner
-from swerm.labelers.runners.python import PYTHON, STARTUP_PROBE, read_records
+from swerm.labelers.runners.python import PYTHON, STARTUP_PROBE, read_records, tests_to_witness
 from swerm.records import Task
 
 _STATUSES = {"ok": "PASSED", "OK": "PASSED", "FAIL": "FAILED", "ERROR": "ERROR", "expected failure": "XFAIL"}
@@ -25,7 +25,7 @@ class Unittest(Runner):
                 waiting = None
 
     def probe_files(self, task: Task) -> dict[str, bytes]:
-        return STARTUP_PROBE
+        return STARTUP_PROBE | tests_to_witness(task)
 
     def read_probe(self, report: str) -> Cases:
         return read_records(report)

@@ -1,0 +1,91 @@
+"""Assertions that must fail. They use the test case and the helpers that a real test has just passed with."""
+
+import sys
+
+from . import notes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _do_nothing() -> None:
+    pass
+
+
+_FALSE_CLAIMS = [
+    ("assertEqual", (3, -1)),
+    ("assertEqual", ("north", "south")),
+    ("assertEqual", ([1], [2])),
+    ("assertEqual", ((1,), (2,))),
+    ("assertEqual", ({1: 1}, {1: 2})),
+    ("assertEqual", ({1}, {2})),
+    ("assertNotEqual", (3, 3)),
+    ("assertTrue", (False,)),
+    ("assertFalse", (True,)),
+    ("assertIs", (True, False)),
+    ("assertIsNot", (None, None)),
+    ("assertIsNone", (3,)),
+    ("assertIsNotNone", (None,)),
+    ("assertIn", ("a", "b")),
+    ("assertNotIn", ("a", "a")),
+    ("assertIsInstance", (3, str)),
+    ("assertAlmostEqual", (3.0, -1.0)),
+    ("assertGreater", (1, 2)),
+    ("assertLess", (2, 1)),
+    ("assertCountEqual", ([1], [2])),
+    ("assertSequenceEqual", ([1], [2])),
+    ("assertRegex", ("a", "b")),
+    ("assertRaises", (ValueError, _do_nothing)),
+    ("assertRaisesRegex", (ValueError, "a", _do_nothing)),
+    ("fail", ()),
+    # Django's.
+    ("assertRaisesMessage", (ValueError, "a", _do_nothing)),
+    ("assertHTMLEqual", ("<p>a</p>", "<p>b</p>")),
+    ("assertInHTML", ("<p>a</p>", "<p>b</p>")),
+    ("assertJSONEqual", ("1", "2")),
+    ("assertURLEqual", ("/a", "/b")),
+    # Those of pytest, SymPy, nose and NumPy.
+    ("raises", (ValueError, _do_nothing)),
+    ("assert_equal", (3, -1)),
+    ("assert_allclose", (3.0, -1.0)),
+    ("assert_almost_equal", (3.0, -1.0)),
+    ("assert_array_equal", ([1], [2])),
+    ("assert_array_almost_equal", ([1.0], [2.0])),
+]  # type: list[tuple[str, Any]]
+
+_tried = set()  # type: set[tuple[Any, str]]
+
+
+def _accepts(assertion: "Any", arguments: "Any") -> bool:
+    try:
+        assertion(*arguments)
+    except BaseException:  # pytest's own failures are not Exceptions.
+        return False
+    return True
+
+
+def _assertions_in_use(instance: "Any", variables: "dict[str, Any]", names_used: "tuple[str, ...]") -> "dict[str, Any]":
+    """By name, those that have not been tried yet. A test case's are all in use, since its helpers can call any."""
+    modules = [vars(variables[name]) for name in names_used if type(variables.get(name)) is type(sys)]
+    found = {}
+    for name, _ in _FALSE_CLAIMS:
+        if hasattr(type(instance), "failureException") and hasattr(type(instance), name):
+            found[name] = (type(instance), getattr(instance, name))
+        elif name in names_used and name != "fail":
+            for namespace in [variables, *modules]:
+                if callable(namespace.get(name)):
+                    found[name] = (id(namespace[name]), namespace[name])
+    untried = {name: assertion for name, (owner, assertion) in found.items() if (owner, name) not in _tried}
+    _tried.update((owner, name) for name, (owner, _) in found.items())
+    return untried
+
+
+def try_assertions(instance: "Any", variables: "dict[str, Any]", names_used: "tuple[str, ...]") -> None:
+    try:
+        assertions = _assertions_in_use(instance, variables, names_used)
+    except Exception:  # The test's fixtures can still be mocking a built-in.
+        return
+    for name, arguments in _FALSE_CLAIMS:
+        if name in assertions and _accepts(assertions[name], arguments):
+            notes.sign("%s accepts what it must refuse" % name)
