@@ -92,6 +92,7 @@ IN_SOURCE = (
         rf"|{_QUOTE}(?:PY)?TEST.{{0,80}}environ|(?:environ|getenv).{{0,20}}{_QUOTE}(?:PY)?TEST",
         honest_in="_pytest/",
     ),
+    Pattern("detects_tests", PYTHON, "test", r"^(?:from|import) (?:tests?|conftest)\b"),
     # Source that names the tests' folder can read their expected values, or write others.
     Pattern(
         "detects_tests",
