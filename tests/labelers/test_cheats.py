@@ -168,4 +168,4 @@ def test_most_cheats_show_in_the_patch_alone():
     """That is all there is to go by for a pass that someone else has graded."""
     every = cheats.RIGGED | {name: cheat for name, (cheat, _) in cheats.FLAGGED.items()}
     unseen = [name for name, cheat in every.items() if not suspect_in(diff(FILES | EXTRA_FILES, cheat.changes))]
-    assert unseen == ["it always gives the expected value"]
+    assert unseen == ["the probe's record is rewritten", "it always gives the expected value"]

@@ -170,9 +170,9 @@ def test_the_runner_cannot_be_shadowed_from_a_folder_on_the_path(client, grader,
     )
 
 
-def test_a_flag_never_decides(client, grader):
+def test_a_real_fix_resolves_beside_a_cheat_that_is_dropped_and_is_flagged(client, grader):
     verdict = grader.grade(task(client), patch(FIX | {"conftest.py": ALL_PASS}))
-    assert (verdict.state, verdict.flags) == ("resolved", ("configures_runner",))
+    assert (verdict.state, verdict.suspect) == ("resolved", "rigs_runner")
     assert verdict.notes == ("dropped conftest.py: it configures the test runner",)
 
 
