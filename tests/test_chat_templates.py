@@ -147,7 +147,19 @@ def test_a_released_manifest_with_a_thinking_template_gives_its_bytes_and_trains
     with monkeypatch.context() as released:
         released.setattr(Tokenizer.__init__, "__defaults__", (1, 1))
         assert (
-            swerm("build", *common, "--max-tokens", 330, "--too-long", "shorten", "--out", tmp_path / "old").code == 0
+            swerm(
+                "build",
+                *common,
+                "--max-tokens",
+                330,
+                "--too-long",
+                "shorten",
+                "--renderer",
+                1,
+                "--out",
+                tmp_path / "old",
+            ).code
+            == 0
         )
     done = swerm("build", *common, "--manifest", tmp_path / "old/default/manifest.json", "--out", tmp_path / "again")
     assert done.code == 0, done.err

@@ -84,7 +84,7 @@ def test_a_file_that_is_no_tokenizer_gets_a_clear_error(store, tmp_path, swerm, 
     fill(store, pool(repos=4))
     for command in (["build", "--store", store.location, "--tokenizer"], ["score", store.location, "--model"]):
         done = swerm(*command, tmp_path / name, "--out", tmp_path / "out")
-        assert done.code == 1 and "Name a model's folder or Hub id" in done.err
+        assert done.code == 1 and name in done.err and "folder" in done.err
 
 
 def test_a_row_that_tiktoken_cannot_count_is_reported_and_the_build_goes_on(store, tmp_path, swerm):

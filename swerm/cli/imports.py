@@ -18,11 +18,13 @@ def import_(
 
     Args:
         path: A run folder, a file, an archive, or a Hub data set as owner/name[:split][@revision].
+        more_paths: More of the same.
         store: A folder or an s3:// address.
         policy: The policy's name, where the files give none or a wrong one.
         source: The name of the task set.
         results: A results file that lies elsewhere.
         split: With test, the runs are never trained on.
+        workers: How many cores to use. Default: all.
     """
     from swerm.display.imports import show_import
     from swerm.recipe import Import

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from swerm.cheating import suspect_in
 from swerm.errors import UserError
 from swerm.records import Trajectory, fingerprint, upstream_repo
 from swerm.support import masking
@@ -46,6 +47,8 @@ def _digest(trajectory: Trajectory, body: bytes) -> str:
 def amended(trajectory: Trajectory, **changes: Any) -> Trajectory:
     """A sealed trajectory with other values, and the digest that goes with them. Its id stays."""
     trajectory = replace(trajectory, **changes)
+    if "patch" in changes:
+        trajectory = replace(trajectory, suspect=suspect_in(trajectory.patch))
     return replace(trajectory, digest=_digest(trajectory, _body(trajectory)))
 
 
@@ -67,6 +70,7 @@ def seal(trajectory: Trajectory, attempt: str, *, actions: str | None = None, pa
         id=id_of(attempt, content),
         repo=trajectory.repo or upstream_repo(trajectory.instance_id),
         read_history=bool(_OTHER_COMMITS.search(actions)),
+        suspect=suspect_in(trajectory.patch),
         content=content,
         masking=masking.VERSION,
     )

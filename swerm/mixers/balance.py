@@ -90,7 +90,7 @@ def _whole_units(mix: Mix) -> pl.Expr:
 
 def _weights(mix: Mix) -> Weights:
     """A recipe may name a policy by its path, and the rows have its public name."""
-    by_column = {"policy": mix.policy_weights, "source": mix.source_weights}
+    by_column = {"policy": mix.policy_weights, "source": mix.source_weights, "scaffold": mix.scaffold_weights}
     return {
         column: {public_name(name): weight for name, weight in given.items()}
         for column, given in by_column.items()

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import polars as pl
 
 # What stands before and after the issue, in the prompts of the common scaffolds. They are cut off in this order.
+# `prompt.issue` cuts less, since it must never lose a word of the issue. Here, finding every copy of an issue matters
+# more, so these marks count wherever they stand.
 _FRAMES = [
     ("<pr_description>", "</pr_description>"),
     ("<issue_description>", "</issue_description>"),

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable
 
 from swerm.errors import UserError
 from swerm.prompt import shortening
+from swerm.prompt.issue import issue_text
 from swerm.prompt.shortening import Parts
 from swerm.records import Message, Trajectory
 
-VERSION = 1
+VERSION = 2
 """The renderer of new data sets. A manifest or a saved model keeps the one that it was made with."""
-TASK_TEXTS: dict[int, Callable[[str], str]] = {1: lambda request: request}
+TASK_TEXTS: dict[int, Callable[[str], str]] = {1: lambda request: request, 2: issue_text}
 """By renderer: what `<rm:task>` holds of all that the user said before the agent's first turn."""
 ANSWERS = {True: "YES", False: "NO"}
 SYSTEM = (

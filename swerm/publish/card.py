@@ -10,6 +10,7 @@ from jinja2 import Environment
 
 from swerm import prompt
 from swerm.errors import UserError
+from swerm.mixers.cheats import FLAGGED
 from swerm.outputs import kinds
 from swerm.store import MARKER
 from swerm.store.manifest import FILE, SPLITS, Manifest, load_manifest, without_local_paths
@@ -28,7 +29,7 @@ def _describe(manifest: Manifest, location: str) -> str:
     environment.filters["n"] = "{:,}".format
     environment.filters["cell"] = lambda text: re.sub(r"[^\w ./@:+-]", lambda found: f"&#{ord(found[0])};", text)
     template = environment.from_string(Path(__file__).with_name("card.md.jinja").read_text("utf-8"))
-    return template.render(m=manifest, location=location, system=prompt.SYSTEM, user=prompt.USER)
+    return template.render(m=manifest, location=location, system=prompt.SYSTEM, user=prompt.USER, flagged=FLAGGED)
 
 
 def _has_shards(folder: Path) -> bool:

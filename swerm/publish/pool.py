@@ -21,17 +21,19 @@ from swerm.support.names import public_text
 from swerm.support.parallel import by_size
 
 
-def _publishable(stored: dict[str, Any], held_out: bool) -> Trajectory:
+def _publishable(stored: dict[str, Any], entry: dict[str, Any]) -> Trajectory:
     """It keeps its digest, so that a manifest finds it in the pool as in the store."""
     trajectory = with_public_names(masked_by_todays_rules(from_row(Trajectory, stored)))
-    return replace(trajectory, held_out=held_out)
+    if trajectory.suspect is None and entry["resolved"]:  # It was stored before swerm looked for cheats.
+        trajectory = replace(trajectory, suspect=entry["suspect"])
+    return replace(trajectory, held_out=entry["held_out_in_pool"])
 
 
 def _narrow_tables(rows: pl.DataFrame, store: Store, tokenizer: Tokenizer) -> dict[type, pl.DataFrame]:
     controls = store.columns(Control, "instance_id", "revision", "unusable")
     reasons = {reason: public_text(reason) for reason in controls["unusable"].drop_nulls().unique()}
     return {
-        Label: rows.select("resolved", "grader", trajectory_id="id", revision="label_revision"),
+        Label: rows.select("resolved", "grader", "suspect", trajectory_id="id", revision="label_revision"),
         Length: rows.select("digest", "num_tokens", counter=pl.lit(length_key(tokenizer))).drop_nulls(),
         Control: controls.with_columns(pl.col("unusable").replace(reasons)).unique().sort(pl.all()),
     }
@@ -40,13 +42,13 @@ def _narrow_tables(rows: pl.DataFrame, store: Store, tokenizer: Tokenizer) -> di
 def _write_trajectories(rows: pl.DataFrame, store: Store, folder: Path) -> None:
     added = pa.schema([("resolved", pa.bool_()), ("label_origin", pa.string())])
     sizes = pl.col("num_tokens").fill_null(1)
-    entries = rows.select("digest", sizes, "resolved", "held_out_in_pool", label_origin="origin").to_dicts()
+    entries = rows.select("digest", sizes, "resolved", "suspect", "held_out_in_pool", label_origin="origin").to_dicts()
 
     def size(entry: dict[str, Any]) -> int:
         return int(entry["num_tokens"])
 
     def table(group: list[dict[str, Any]]) -> pa.Table:
-        trajectories = [_publishable(stored(entry["digest"]), entry["held_out_in_pool"]) for entry in group]
+        trajectories = [_publishable(stored(entry["digest"]), entry) for entry in group]
         arrays = [*to_table(Trajectory, trajectories).columns, *columns.table(group, added).columns]
         return pa.Table.from_arrays(arrays, schema=wide)
 

@@ -15,10 +15,11 @@ from swerm.errors import UserError
 from swerm.outputs import Output, kinds
 from swerm.prompt import ANSWERS, Chat
 from swerm.prompt.tokens import Tokenizer
+from swerm.publish.audit import Audit, Sample
 from swerm.publish.secrets import mask_prompt
 from swerm.records import Trajectory, fingerprint
 from swerm.store import Store, columns, from_row
-from swerm.store.manifest import FILE, Manifest, Pin
+from swerm.store.manifest import ADDED_COLUMNS, FILE, Manifest, Pin
 from swerm.support import masking
 from swerm.support.masking.trajectories import masked_by_todays_rules
 from swerm.support.names import PUBLIC_COLUMNS
@@ -33,7 +34,7 @@ GROUP_TOKENS = 4_000_000
 """About 16 MB of text. Much larger row groups overflow Arrow's offsets in readers that take several at once."""
 
 _CHAT = pa.list_(pa.struct([("role", pa.string()), ("content", pa.large_string())]))
-_ORIGIN = ["instance_id", "repo", "source", "policy", "scaffold"]
+_ORIGIN = ["instance_id", "repo", "source", "policy", "scaffold", "scaffold_version"]
 SCHEMA = pa.schema(
     [
         *((name, pa.string()) for name in ["trajectory_id", *_ORIGIN]),
@@ -43,6 +44,12 @@ SCHEMA = pa.schema(
         ("num_tokens", pa.int64()),
     ]
 )
+
+
+def _schema_of(manifest: Manifest) -> pa.Schema:
+    """An older manifest gives the columns that it had then."""
+    lacking = set(ADDED_COLUMNS) - set(manifest.added_columns)
+    return pa.schema([field for field in SCHEMA if field.name not in lacking])
 
 
 @contextmanager
@@ -99,7 +106,7 @@ def _check_not_masked_since(stored: Trajectory, pin: Pin, tokenizer: Tokenizer) 
         )
 
 
-def _row(stored: Trajectory, pin: Pin, manifest: Manifest, tokenizer: Tokenizer) -> dict[str, Any]:
+def _row(stored: Trajectory, pin: Pin, manifest: Manifest, tokenizer: Tokenizer) -> tuple[dict[str, Any], Sample]:
     if manifest.masking:
         trajectory = with_public_names(masked_by_todays_rules(stored))
         prompt, length, shortened = _masked_fit(trajectory, tokenizer, manifest.max_tokens, pin.num_tokens)
@@ -107,7 +114,7 @@ def _row(stored: Trajectory, pin: Pin, manifest: Manifest, tokenizer: Tokenizer)
         trajectory = stored
         _check_not_masked_since(stored, pin, tokenizer)
         prompt, length, shortened = tokenizer.fit(trajectory, manifest.max_tokens, pin.num_tokens)
-    return {name: getattr(trajectory, name) for name in [*_ORIGIN, "finished"]} | {
+    row = {name: getattr(trajectory, name) for name in [*_ORIGIN, "finished"]} | {
         "trajectory_id": trajectory.id,
         "prompt": prompt,
         "completion": [{"role": "assistant", "content": ANSWERS[pin.resolved]}],
@@ -115,19 +122,27 @@ def _row(stored: Trajectory, pin: Pin, manifest: Manifest, tokenizer: Tokenizer)
         "shortened": shortened,
         "num_tokens": length,
     }
+    return row, Sample.of(trajectory, prompt, pin.resolved)
 
 
-def _write_splits(manifest: Manifest, store: Store, tokenizer: Tokenizer, folder: Path, workers: int) -> None:
+def _write_splits(manifest: Manifest, store: Store, tokenizer: Tokenizer, folder: Path, workers: int) -> Audit:
     digests = [pin.digest for pins in manifest.splits.values() for pin in pins]
     progress = Progress("Writing rows", len(digests))
+    schema, audit = _schema_of(manifest), Audit()
 
     def size(pin: Pin) -> int:
         return min(pin.num_tokens, manifest.max_tokens)
 
-    def group(pins: list[Pin]) -> pa.Table:
-        rows = [_row(from_row(Trajectory, stored(pin.digest)), pin, manifest, tokenizer) for pin in pins]
-        progress.advance(len(rows))
-        return columns.table(rows, SCHEMA)
+    def group(pins: list[Pin]) -> tuple[pa.Table, list[Sample]]:
+        made = [_row(from_row(Trajectory, stored(pin.digest)), pin, manifest, tokenizer) for pin in pins]
+        progress.advance(len(made))
+        return columns.table([row for row, _ in made], schema), [sample for _, sample in made]
+
+    def audited(groups: Iterable[tuple[pa.Table, list[Sample]]]) -> Iterator[pa.Table]:
+        for table, samples in groups:
+            for sample in samples:
+                audit.add(sample)
+            yield table
 
     with stored_rows(store, digests, folder) as stored:
         for split, pins in manifest.splits.items():
@@ -136,13 +151,14 @@ def _write_splits(manifest: Manifest, store: Store, tokenizer: Tokenizer, folder
                 is_shortened = any(pin.num_tokens > manifest.max_tokens for pin in shard)
                 threads = workers if has_long_rows or is_shortened else 1
                 groups = ordered_map(group, by_size(shard, size, GROUP_TOKENS), threads)
-                write_shard(folder / f"{split}-{number:05}.parquet", SCHEMA, groups)
+                write_shard(folder / f"{split}-{number:05}.parquet", schema, audited(groups))
+    return audit
 
 
 def write_shards(
     manifest: Manifest, store: Store, tokenizer: Tokenizer, folder: Path, workers: int, inputs: Iterable[str]
-) -> bool:
-    """Returns whether anything had to be written."""
+) -> Audit | None:
+    """Returns what was seen of the rows, or None if the folder had them already."""
     if tokenizer.fingerprint != manifest.counter:
         raise UserError(
             f"The manifest was counted with {manifest.tokenizer} and renderer {manifest.renderer}, and "
@@ -153,8 +169,8 @@ def write_shards(
     encoded = manifest.encode()
     with Output(folder, kinds.SHARDS, fingerprint(encoded), inputs=inputs, other="replace") as out:
         if out.finished:
-            return False
-        _write_splits(manifest, store, tokenizer, out.staging, workers)
+            return None
+        audit = _write_splits(manifest, store, tokenizer, out.staging, workers)
         (out.staging / FILE).write_bytes(encoded)
         out.commit()
-    return True
+    return audit

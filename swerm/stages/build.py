@@ -1,7 +1,7 @@
 """The stages that make data sets: build and ablate."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -11,13 +11,15 @@ from swerm.errors import UserError
 from swerm.evaluation.shortcuts import shortcut_aucs
 from swerm.mixers.ablations import study_manifests
 from swerm.mixers.lengths import with_lengths
-from swerm.mixers.mix import Candidates, candidates, make_manifest, split_store
+from swerm.mixers.mix import Candidates, candidates, copies_with_both_labels, make_manifest, split_store
 from swerm.outputs import Output, kinds, remove
 from swerm.prompt.tokens import Tokenizer
+from swerm.publish.audit import Audit, Contradiction, Giveaway, Sample
 from swerm.publish.card import POOL, check_card, configs_in, merged_card
 from swerm.publish.pool import write_pool
 from swerm.publish.shards import write_shards
 from swerm.recipe import Ablate, Recipe
+from swerm.records import Trajectory
 from swerm.stages import tokenizer_places
 from swerm.stages.held_out import named_tasks
 from swerm.store import Store
@@ -37,6 +39,9 @@ class Built:
     """What became of a pool in the folder that this build did not write."""
     shortcuts: dict[str, float] | None = None
     """The AUC of each scorer that reads no trajectory, on the training split. A rebuilt manifest has none."""
+    contradictions: list[Contradiction] = field(default_factory=list)
+    giveaways: list[Giveaway] = field(default_factory=list)
+    """These and the contradictions are found as the rows are written, so a build with nothing to do has none."""
 
 
 @dataclass(frozen=True)
@@ -107,15 +112,29 @@ def _check_place(out: Path, name: str, inputs: Iterable[str]) -> None:
     check_card(_card(out), [name])
 
 
-def export(manifest: Manifest, store: Store, tokenizer: Tokenizer, out: Path, workers: int) -> bool:
-    """Writes one config, and leaves the others and the pool as they are. Returns whether anything was written."""
+def export(manifest: Manifest, store: Store, tokenizer: Tokenizer, out: Path, workers: int) -> Audit | None:
+    """Writes one config, and leaves the others and the pool as they are. Returns None if it was there already."""
     inputs = [store.location, tokenizer.name]
     with Output(out, kinds.DATASET, other="replace") as dataset:
         _check_place(out, manifest.name, inputs)
-        changed = write_shards(manifest, store, tokenizer, out / manifest.name, workers, inputs)
+        audit = write_shards(manifest, store, tokenizer, out / manifest.name, workers, inputs)
         has_pool = bool(dataset.earlier.details.get("pool")) if dataset.earlier else POOL in configs_in(out)
         _finish(dataset, has_pool)
-    return changed
+    return audit
+
+
+def _audit_copies(audit: Audit, rows: pl.DataFrame, store: Store, tokenizer: Tokenizer) -> None:
+    """The training split keeps one of several copies of an attempt, which would hide that their labels differ."""
+    labels = copies_with_both_labels(rows)
+    if labels:
+        for trajectory in store.find(Trajectory, "digest", labels):
+            audit.add_prompt(Sample.of(trajectory, tokenizer.renderer.render(trajectory), labels[trajectory.digest]))
+
+
+def _with_findings(built: Built, audit: Audit | None) -> Built:
+    if audit is None:
+        return built
+    return replace(built, changed=True, contradictions=audit.contradictions(), giveaways=audit.giveaways())
 
 
 def build(recipe: Recipe, workers: int | None = None) -> Built:
@@ -136,9 +155,11 @@ def build(recipe: Recipe, workers: int | None = None) -> Built:
             remove(out / POOL, kinds.POOL)
             old_pool = "removed"
             changed = True
-        changed |= write_shards(manifest, store, found.tokenizer, out / manifest.name, workers, inputs)
+        audit = write_shards(manifest, store, found.tokenizer, out / manifest.name, workers, inputs)
         _finish(dataset, recipe.mix.pool)
-    return Built(out, manifest, changed, added_repos, old_pool, shortcut_aucs(train))
+    if audit:
+        _audit_copies(audit, rows, store, found.tokenizer)
+    return _with_findings(Built(out, manifest, changed, added_repos, old_pool, shortcut_aucs(train)), audit)
 
 
 def build_manifest(path: Path, store: str, tokenizer: str | None, out: Path, workers: int | None = None) -> Built:
@@ -148,8 +169,8 @@ def build_manifest(path: Path, store: str, tokenizer: str | None, out: Path, wor
         counting = Tokenizer.as_counted(tokenizer, manifest.counter, manifest.renderer)
     else:
         counting = tokenizer_places.tokenizer_of(manifest, path)
-    export(manifest, Store(store), counting, out, workers)
-    return Built(out, manifest)
+    audit = export(manifest, Store(store), counting, out, workers)
+    return _with_findings(Built(out, manifest), audit)
 
 
 def ablate(recipe: Recipe, workers: int | None = None) -> Ablated:

@@ -67,8 +67,9 @@ def check_split(recipe: Recipe, selection: Selection, *, imported: bool = False)
     """Raises UserError if the split must fail, however well the selected tasks' rollouts turn out. It writes nothing.
 
     Runs that are still to be imported can be of any repository. So a recipe with imports passes, unless `imported`.
+    So does a recipe that builds no data set.
     """
-    if recipe.imports and not imported:
+    if recipe.goal != "dataset" or (recipe.imports and not imported):
         return
     rolled_out = [
         (source, task) for source, task in selection if recipe.policies_of(source) and recipe.samples_of(source)

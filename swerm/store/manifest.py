@@ -13,6 +13,10 @@ from swerm.support.names import public_location, public_values
 FORMAT = 1
 FILE = "manifest.json"
 SPLITS = ("train", "validation", "test")
+ADDED_COLUMNS = ("scaffold_version",)
+"""The columns of shards that came after the first release."""
+_LATER_FIELDS = ("masking", "added_columns", "flagged_rows")
+"""They are written only where they are set, so that a manifest from before them is written back as it was."""
 
 
 class _Versioned(msgspec.Struct):
@@ -40,17 +44,21 @@ class Manifest:
     seed: int
     settings: dict[str, Any]
     resolve_rate: float
-    """Of all labelled trajectories, before any filter."""
+    """Of all labelled trajectories but the cheats that are left out, before any other filter."""
     drops: dict[str, int]
     counts: list[dict[str, Any]]
-    """Rows by split, source, policy, label and the label's origin."""
+    """Rows by split, source, policy, scaffold, label and the label's origin."""
     splits: dict[str, list[Pin]]
     format: int = FORMAT
     masking: int = 0
     """The version of the rules that mask its rows as they are written. With 0, they are written as they are stored."""
+    added_columns: tuple[str, ...] = ()
+    """Those of `ADDED_COLUMNS` that its shards have."""
+    flagged_rows: int = 0
+    """How many of its rows are passes with signs of cheating, which `keep_flagged` kept."""
 
     def encode(self) -> bytes:
-        fields = {name: value for name, value in vars(self).items() if name != "masking" or value}
+        fields = {name: value for name, value in vars(self).items() if value or name not in _LATER_FIELDS}
         return msgspec.json.encode(fields) + b"\n"
 
 
@@ -72,6 +80,8 @@ def load_manifest(path: Path) -> Manifest:
         manifest = msgspec.json.decode(data, type=Manifest)
     except (OSError, msgspec.DecodeError) as error:
         raise UserError(f"{path} is not a manifest ({error}). `swerm build` and `swerm ablate` write them.") from None
+    if not set(manifest.added_columns) <= set(ADDED_COLUMNS):
+        raise UserError(f"{path} has columns that this swerm lacks. Upgrade swerm.")
     # These names become those of a folder and its files.
     if not re.fullmatch(r"\w[\w.-]*", manifest.name) or not manifest.splits.keys() <= set(SPLITS):
         raise UserError(f"{path} is damaged: its name is no plain word, or it has a split that is not one of {SPLITS}.")

@@ -26,7 +26,7 @@ def by_task(store):
 def contents(store):
     """The rows that count and their labels, without what tells how they came about."""
     return {
-        (replace(found, revision=0, reader=0, masking=0, digest=found.digest.partition("-")[0]), resolved)
+        (replace(found, revision=0, reader=0, masking=0, suspect=None, digest=found.digest.partition("-")[0]), resolved)
         for found, resolved in stored(store)
     }
 

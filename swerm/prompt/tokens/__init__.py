@@ -8,11 +8,11 @@ from functools import cached_property
 from swerm.errors import UserError
 from swerm.prompt import ANSWERS, VERSION, Chat, Renderer
 from swerm.prompt.tokens.chat import CHAT_FORMAT, CHAT_FORMATS, PROBE, TemplateRefused
-from swerm.prompt.tokens.encoders import QWEN_PATTERN, Encode, Gigatoken, load_encoder
+from swerm.prompt.tokens.encoders import Encode, Gigatoken, load_encoder
 from swerm.prompt.tokens.vocabulary import CHATML, read_vocabulary
 from swerm.records import Trajectory, fingerprint
 
-__all__ = ["CHATML", "CHAT_FORMAT", "QWEN_PATTERN", "Tokenizer", "Uncountable"]
+__all__ = ["CHATML", "CHAT_FORMAT", "Tokenizer", "Uncountable"]
 
 
 class Uncountable(Exception):
@@ -106,15 +106,6 @@ class Tokenizer:
             return *self.renderer.shorten(trajectory, self.count, limit), True
         except ValueError as error:
             raise UserError(f"Raise max_tokens: {error}.") from None
-
-    def fit_ids(self, trajectory: Trajectory, limit: int) -> tuple[Sequence[int], int]:
-        """The tokens of the prompt that `fit` gives, and the row's length before any shortening."""
-        ids = self.ids(self.renderer.render(trajectory))
-        full_length = len(ids) + 1
-        if full_length <= limit:
-            return ids, full_length
-        chat, _, _ = self.fit(trajectory, limit, full_length)
-        return self.ids(chat), full_length
 
     @cached_property
     def label_ids(self) -> tuple[int, int]:

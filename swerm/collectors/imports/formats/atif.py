@@ -61,6 +61,7 @@ def _read(row: Row, path: Path) -> Draft:
     trajectory = conversation(
         _messages(steps),
         scaffold=dig(row, "agent", "name"),
+        scaffold_version=text(dig(row, "agent", "version")),
         policy=next((model for model in models if model and model != NO_MODEL), None),
         exit_status=_failure(steps),
         prompt_tokens=dig(row, "final_metrics", "total_prompt_tokens"),

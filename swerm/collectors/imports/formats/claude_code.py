@@ -76,6 +76,7 @@ def read(lines: list[Row], path: Path) -> Draft:
     trajectory = conversation(
         from_items(turn["message"] for turn in once_each.values()),
         scaffold="claude-code",
+        scaffold_version=text(own[0].get("version")),
         policy=next((model for model in models if model and model != NO_MODEL), None),
         exit_status=_failure(own[-1]),
     )

@@ -40,6 +40,7 @@ def read_session(lines: list[Row], path: Path) -> Draft:
     trajectory = conversation(
         from_items(item for item in items if not text(item.get("content")).startswith(_PREAMBLES)),
         scaffold="codex",
+        scaffold_version=text(dig(lines[0], "payload", "cli_version")),
         policy=next((line["payload"].get("model") for line in lines if line["type"] == "turn_context"), None),
         finished=last_mark == "task_complete" and not failure,
         exit_status=failure,

@@ -5,7 +5,7 @@ from typing import Any, NotRequired, TypedDict
 
 from swerm.collectors.imports.formats.draft import Draft
 from swerm.collectors.imports.formats.endings import NO_END
-from swerm.messages import ChatFields, conversation, dig, from_items
+from swerm.messages import ChatFields, conversation, dig, from_items, text
 from swerm.support.files import Row, narrowed
 
 
@@ -41,6 +41,7 @@ def read(row: Row, path: Path) -> Draft:
         instance_id=row.get("instance_id"),
         patch=None if running else info.get("submission"),
         scaffold="mini-swe-agent",
+        scaffold_version=text(info.get("mini_version")),
         policy=dig(info, "config", "model", "model_name"),
         finished=info.get("exit_status") == "Submitted" if info else None,
         exit_status=info.get("exit_status"),

@@ -29,6 +29,7 @@ def read(row: Row, path: Path) -> Draft:
         instance_id=None if row.get("environment") == "swe_main" or ".traj" in path.name else row.get("environment"),
         patch=info.get("submission"),
         scaffold="swe-agent",
+        scaffold_version=text(info.get("swe_agent_version")),
         policy=dig(decoded(row.get("replay_config")), "agent", "model", "name"),
         finished=info.get("exit_status") == "submitted",
         exit_status=info.get("exit_status"),

@@ -1,7 +1,8 @@
 """Merges another store, or a published pool, into a store."""
 
 from collections import defaultdict
-from dataclasses import fields
+from dataclasses import MISSING, fields
+from functools import cache
 from typing import Any
 
 from swerm.collectors.imports.read.attempts import OUTLINE_FIELDS, Outline
@@ -23,19 +24,20 @@ _KEYS: dict[type, tuple[str, ...]] = {
 
 
 def _key(kind: type, row: dict[str, object]) -> tuple[object, ...]:
-    """A pool leaves out columns, which then read as null there and as empty here."""
-    values = (row[name] for name in _key_names(kind))
-    return tuple("" if value is None else value for value in values)
+    """A pool or an older store lacks some columns. They read as null there, and have their defaults once copied."""
+    return tuple(default if row[name] is None else row[name] for name, default in _key_defaults(kind).items())
 
 
-def _key_names(kind: type) -> tuple[str, ...]:
-    return _KEYS.get(kind) or tuple(column.name for column in fields(kind))
+@cache
+def _key_defaults(kind: type) -> dict[str, object]:
+    defaults = {column.name: "" if column.default is MISSING else column.default for column in fields(kind)}
+    return {name: defaults[name] for name in _KEYS.get(kind, defaults)}
 
 
 def _copy(kind: type, source: Store, target: Store) -> int:
     """Returns the number of secrets that older rules had missed."""
     masked = 0
-    held = {_key(kind, row) for part in target.scan(kind, *_key_names(kind)) for row in part.to_pylist()}
+    held = {_key(kind, row) for part in target.scan(kind, *_key_defaults(kind)) for row in part.to_pylist()}
     for part in source.scan(kind, *(column.name for column in fields(kind))):
         missing = {_key(kind, row): row for row in part.to_pylist() if _key(kind, row) not in held}
         # A pool's controls have no key, which a record must have.

@@ -155,7 +155,9 @@ def _our_labels(stored_rows: StoredRows, ids: Iterable[str]) -> dict[str, Label]
     from swerm.store import index
 
     ours = index.newest_labels(stored_rows.store)[0]
-    ours = ours.filter(ours["trajectory_id"].is_in(list(ids))).fill_null("")
+    ours = ours.filter(ours["trajectory_id"].is_in(list(ids)))
+    # `suspect` stays null where it is not known, since "" says that the pass is clean.
+    ours = ours.with_columns(ours["verdict_key"].fill_null(""), ours["basis"].fill_null(""))
     return {label["trajectory_id"]: Label(**label) for label in ours.iter_rows(named=True)}
 
 
