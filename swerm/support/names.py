@@ -67,7 +67,8 @@ def public_sampling(sampling: str) -> str:
 
 
 PUBLIC_COLUMNS: dict[str, Callable[[str], str]] = {
-    **dict.fromkeys(["instance_id", "repo", "source", "policy", "scaffold", "run", "slot"], public_name),
+    **dict.fromkeys(["instance_id", "repo", "source", "policy", "run", "slot"], public_name),
+    **dict.fromkeys(["scaffold", "scaffold_version"], public_name),
     **dict.fromkeys(["exit_status", "cut_short", "unusable"], public_text),
     "sampling": public_sampling,
 }
