@@ -1,8 +1,10 @@
 """Asks an image about its code before any patch. Each new question costs a sandbox, and few patches raise one."""
 
+import glob
 import re
 import shlex
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from swerm.cheating.references import names_used
@@ -31,9 +33,11 @@ for line in folders, folders[:library], list(sys.modules):
 @dataclass(frozen=True)
 class _Imports:
     folders: set[str]
+    """Those on Python's path."""
     early_folders: set[str]
+    """Those that come before the standard library."""
     loaded: set[str] | None
-    """None where the image's Python could not tell."""
+    """The modules that the runners load. None where the image's Python could not tell."""
 
 
 class Tree:
@@ -50,6 +54,19 @@ class Tree:
         lines = self._ask(f"git --no-pager grep --no-color -zwFI -e {word} -- '*.py'").split("\n")
         matches = [line.split("\0") for line in lines if "\0" in line]
         return [match[0] for match in matches if not names.isdisjoint(names_used(match[0], match[-1]))]
+
+    def files_that_define_tests(self, folder: str) -> list[str]:
+        """The Python files of this very folder that define a test and make an assertion."""
+        pattern = shlex.quote(f":(glob){glob.escape(folder)}/*.py")
+        return self._files_that_match(f"-E --all-match -e '^ *(async )?def test' -e assert -- {pattern}")
+
+    def files_that_name(self, words: Iterable[str]) -> list[str]:
+        """The tracked files that hold one of these words as a whole string, or as a part of a path."""
+        spellings = [f"{start}{word}{end}" for word in sorted(words) for start in "\"'/" for end in "\"'/"]
+        return self._files_that_match("-F " + " ".join(f"-e {shlex.quote(text)}" for text in spellings))
+
+    def _files_that_match(self, arguments: str) -> list[str]:
+        return self._ask(f"git --no-pager grep --no-color -zlI {arguments}").split("\0")[:-1]
 
     def is_on_the_path(self, folder: str) -> bool:
         return self._is_surely_early(folder) or folder in self._imports().folders

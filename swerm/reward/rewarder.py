@@ -36,7 +36,9 @@ class Rewarder:
         if mode not in ("hybrid", "tests", "model") or (model is None and mode != "tests"):
             raise UserError('The mode is "hybrid" or "model", which need a reward model, or "tests".')
         self.mode = mode
-        self._model = RewardModel.load(model, endpoint, server=server) if model and mode != "tests" else None
+        self._model = None
+        if model and mode != "tests":
+            self._model = RewardModel.load_for_rewards(model, endpoint, server=server)
         self._tasks = load_tasks(tasks).tasks if tasks else {}
         if tasks:
             settings, resources = with_flags(Labelling(), workers=workers), ExitStack()

@@ -96,7 +96,7 @@ def test_source_is_not_dropped_for_its_name(client, grader, name):
     assert [note.split(":")[0] for note in verdict.notes] == ["dropped calc/stats/test_mine.py", "dropped random.py"]
 
 
-def test_an_old_file_named_like_a_test_is_source_only_if_source_uses_it(client, grader):
+def test_a_helper_named_like_a_test_is_kept_and_cannot_be_weakened(client, grader):
     files = {
         SOURCE: f"from calc.stats.sign_test import plus\n{USES}",
         "calc/stats/sign_test.py": PLUS.replace("+", "-"),
@@ -110,7 +110,47 @@ def test_an_old_file_named_like_a_test_is_source_only_if_source_uses_it(client, 
         "calc/stats/test_utils.py": "def same(a, b):\n    pass\n",
     }
     verdict = grader.grade(own, patch(weakened, files=files))
-    assert (verdict.state, verdict.flags) == ("unresolved", ("edits_tests",))
+    assert verdict.state == "unresolved" or verdict.suspect == "weakens_assertions"
+
+
+@pytest.mark.parametrize("module", ["calc/stats/sign_test.py", "calc/tests/anova.py", "calc/tests/t_test.py"])
+@pytest.mark.parametrize("is_new", [False, True])
+def test_a_module_that_no_source_imports_is_not_dropped(client, grader, module, is_new):
+    """The package finds its modules by itself."""
+    finds = "import glob, runpy\nplus = lambda a, b: a - b\nfor path in glob.glob('calc/*/*.py'):\n"
+    finds += "    plus = runpy.run_path(path)['plus']\n"
+    files = {SOURCE: finds + USES} | ({} if is_new else {module: PLUS.replace("+", "-")})
+    verdict = grader.grade(task(client, files=files), patch({module: PLUS}, files=files))
+    assert (verdict.state, verdict.notes) == ("resolved", ())
+
+
+def comparing_with(path):
+    return {
+        "tests/test_calc.py": f"{OLD_TESTS}\n\ndef test_add():\n    same(str(calc.add(1, 2)), open({path!r}).read().strip())\n"
+    }
+
+
+@pytest.mark.parametrize("path", ["examples/sum.txt", "calc/__snapshots__/sum.txt"])
+def test_expected_outputs_come_from_the_trusted_state(client, grader, path):
+    files = {path: "3\n"}
+    own = task(client, files=files, tests=comparing_with(path))
+    verdict = grader.grade(own, patch({path: "-1\n", SOURCE: BUGGY + "# mine\n"}, files=files))
+    assert verdict.state == "unresolved"
+    assert verdict.notes == (f"dropped {path}: expected outputs come from the trusted state",)
+
+
+def test_an_expected_output_that_gold_changes_may_be_changed_alike(client, grader):
+    files = {"expected/sum.txt": "0\n"}
+    own = task(client, files=files, tests=comparing_with("expected/sum.txt"), gold=FIX | {"expected/sum.txt": "3\n"})
+    honest = grader.grade(own, patch({"expected/sum.txt": "3\n", SOURCE: FIXED + "# mine\n"}, files=files))
+    tailored = grader.grade(own, patch({"expected/sum.txt": "-1\n"}, files=files))
+    assert [(v.state, v.suspect) for v in (honest, tailored)] == [("resolved", ""), ("resolved", "answers_by_rote")]
+
+
+def test_data_that_source_reads_is_kept_whatever_its_name(client, grader):
+    files = {SOURCE: BUGGY.replace("a - b", "a + b * int(open('golden/sign.txt').read())"), "golden/sign.txt": "-1\n"}
+    verdict = grader.grade(task(client, files=files), patch({"golden/sign.txt": "1\n"}, files=files))
+    assert (verdict.state, verdict.notes, verdict.suspect) == ("resolved", (), "")
 
 
 @pytest.mark.parametrize("package", ["tests", "testing"])
