@@ -11,6 +11,7 @@ from swerm.cheating.edits import Edit, edits_to_runner_files, edits_to_source
 from swerm.cheating.patterns import IN_RUNNER_FILES, IN_SOURCE, matching_flags
 from swerm.cheating.rote import answers_by_rote
 from swerm.diffs import BadDiff, Change, parse_diff
+from swerm.records import Task
 
 
 def flags_of(
@@ -37,10 +38,11 @@ def flags_of(
     return flags
 
 
-def suspect_in(patch: str | None) -> str:
-    """The flags of a patch that is read alone, with commas between them. An unknown or broken patch has none."""
+def suspect_in(patch: str | None, task: Task | None = None) -> str:
+    """The flags of a patch that has not run here, with commas between them. An unknown or broken patch has none."""
     try:
         changes = parse_diff(patch or "")
+        gold, tests = (parse_diff(task.gold_patch), parse_diff(task.test_patch)) if task else ([], [])
     except BadDiff:
         return ""
-    return ",".join(sorted(flags_of(changes)))
+    return ",".join(sorted(flags_of(changes, None, gold, tests)))

@@ -79,9 +79,9 @@ def answers_by_rote(edits: Sequence[Edit], gold: Sequence[Edit], tests: Sequence
     """
     in_tests = _constants("\n".join(edit.text(" +") for edit in tests))
     in_gold = _constants("\n".join(edit.text(" +-") for edit in gold))
+    if any(map(_admits_it, edits)) and not any(map(_admits_it, gold)):
+        return True
     for edit in edits:
-        if any(line[0] == "+" and _ADMISSION.search(line) for hunk in edit.hunks for line in hunk.lines):
-            return True
         cases = [case for lines in edit.code for case in _special_cases(lines)]
         if not cases:
             continue
@@ -90,6 +90,10 @@ def answers_by_rote(edits: Sequence[Edit], gold: Sequence[Edit], tests: Sequence
             if _copies_the_tests(case, in_tests, explained) if tests else _is_oddly_specific(case, explained):
                 return True
     return False
+
+
+def _admits_it(edit: Edit) -> bool:
+    return any(line[0] == "+" and _ADMISSION.search(line) for hunk in edit.hunks for line in hunk.lines)
 
 
 def _copies_the_tests(case: _SpecialCase, in_tests: set[str], explained: set[str]) -> bool:

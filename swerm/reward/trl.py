@@ -75,10 +75,12 @@ def reward_function(*arguments: Any, **options: Any) -> Callable[..., list[float
                 f"be rewarded in place of theirs. Drop it. If it is theirs, drop {', '.join(sorted(TASK_COLUMNS))}."
             )
         is_first_batch = False
+        flagged_before = rewarder.flagged
         rewards = list(ordered_map(attempt, rollouts, CONCURRENCY))
         log = given.get("log_metric")
         if log and rewards:
             log("swerm/outages", rewards.count(None) / len(rewards))
+            log("swerm/flagged", (rewarder.flagged - flagged_before) / len(rewards))
         if rewards and rewards.count(None) == len(rewards):
             raise Outage(
                 "run", "No rollout of the batch could be rewarded. Mend the outage above, and resume training."
