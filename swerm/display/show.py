@@ -2,6 +2,7 @@
 
 from swerm.display.console import say
 from swerm.prompt import Renderer
+from swerm.prompt.issue import issue_text
 from swerm.records import Message, Trajectory
 from swerm.stages.show import Shown
 
@@ -63,7 +64,7 @@ def _show_whole(shown: Shown) -> None:
 
 def _show_excerpts(shown: Shown) -> None:
     messages = shown.trajectory.messages
-    _section("issue", _excerpt(shown.trajectory.task, ISSUE_LINES))
+    _section("issue", _excerpt(issue_text(shown.trajectory.task), ISSUE_LINES))
     if len(messages) > LAST_STEPS:
         say(f"\n[{len(messages) - LAST_STEPS:,} earlier messages]")
     for message in messages[-LAST_STEPS:]:

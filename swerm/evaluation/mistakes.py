@@ -7,6 +7,7 @@ from typing import Any, Self
 import polars as pl
 
 from swerm.evaluation.figures import Evaluation
+from swerm.prompt.issue import issue_text
 from swerm.records import Trajectory
 from swerm.store import Store, index
 from swerm.store.selection import failing_tests
@@ -77,7 +78,7 @@ def _stored_evidence(store: Store, ids: Collection[str]) -> dict[str, dict[str, 
     failing = failing_tests(store, rows)
     evidence = {}
     for trajectory in store.find(Trajectory, "digest", rows["digest"].to_list()):
-        found = {"issue": trajectory.task, "patch": trajectory.patch}
+        found = {"issue": issue_text(trajectory.task), "patch": trajectory.patch}
         if trajectory.id in failing:
             found["failing_tests"] = "\n".join(failing[trajectory.id])
         evidence[trajectory.id] = found
