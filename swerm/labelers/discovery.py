@@ -66,7 +66,7 @@ def find_tests(harness: Harness, settings: Labelling) -> Task:
         if mended & passing:
             return _with_lists(task, mended & passing, passing)
         reason = "every test that the gold patch passes also passes without a fix"
-    raise NoTests(f"the row lists no tests, and {reason}")
+    raise NoTests(f"the row lists no fail-to-pass test, and {reason}")
 
 
 def with_found_tests(task: Task, control: Control) -> Task:

@@ -85,10 +85,8 @@ def _without_line_numbers(tests: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def make_task(row: Row, **fields: Any) -> Task:
-    """Reads the columns that all sets share. A row that lists no tests at all leaves them for the controls to find."""
+    """Reads the columns that all sets share. Where FAIL_TO_PASS is empty, the controls find both lists."""
     fail_to_pass, pass_to_pass = listed_tests(row, "FAIL_TO_PASS"), listed_tests(row, "PASS_TO_PASS")
-    if pass_to_pass and not fail_to_pass:
-        raise Refused("FAIL_TO_PASS is empty, so nothing can show that a patch works")
     if not fields["image"]:
         raise Refused("no image")
     if fields["parser"] == "cargo":

@@ -96,7 +96,7 @@ def test_rebench_v2_runs_its_own_commands_in_its_own_folder():
 def test_bad_rows_are_refused_by_name_and_the_rest_is_read(tmp_path):
     bad = {
         "a": {"FAIL_TO_PASS": "[oops"},
-        "b": {"FAIL_TO_PASS": [], "PASS_TO_PASS": ["t"]},
+        "b": {"FAIL_TO_PASS": [1]},
         "c": {"docker_image": None},
         "d": {"install_config": None},
     }
