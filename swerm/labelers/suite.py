@@ -13,6 +13,9 @@ from swerm.records import Task
 _TEST_FOLDER = re.compile(r"(.*[_-])?test(s|ing|suite)?([_-].*)?|unittests?", re.I)
 _TOP_TEST_FOLDERS = ("tests/", "test/", "testing/")
 _LINTER = re.compile(r"(flake-?8|mypy(-status)?|black|isort|pylint|ruff|pep8|pycodestyle|pydocstyle)(::\w+)?", re.I)
+_STARTED_SCRIPT = re.compile(
+    r"(?:\b(?:node|tsx|ts-node|ruby|php)(?: +-\S+)* +(?:\./)?|(?:^|[(;&] *)\./)([\w./-]+)", re.M
+)
 _DEFINES_A_TEST = re.compile(r"^\s*(async )?def test|^class \w+\(.*TestCase", re.M)
 
 
@@ -87,11 +90,12 @@ class Suite:
         return [root for root in roots if not self._holds_the_fix(root)]
 
     def _files_in_commands(self, task: Task) -> set[str]:
-        words = {word.removeprefix("./") for word in f"{task.command} {task.build}".split()}
+        words = {word.strip("();").removeprefix("./") for word in f"{task.command} {task.build}".split()}
         if "make" in words:
             words.add("Makefile")
-        # A Python script that the command names runs the tests. A compiler's command also names plain source.
-        source = {word for word in words if self._files.is_source(word) and not word.endswith(".py")}
+        # A script that the command starts runs the tests. A compiler's command also names plain source.
+        scripts = {word for word in words if word.endswith(".py")} | set(_STARTED_SCRIPT.findall(task.command))
+        source = {word for word in words - scripts if self._files.is_source(word)}
         source = {path for path in source if not self._looks_like_a_test(path)}
         return {word for word in words - source if not self._files.is_manifest(word)}
 

@@ -212,7 +212,7 @@ def test_a_live_repository_can_lie_one_folder_down(client, grader):
 def test_a_runner_can_run_only_some_tests(client, engine, project):
     runner = RUNNERS[project.parser.removeprefix("parse_log_")]
     fixed = replace(project, code=project.fix[project.source], tests=project.new_tests)
-    with engine.lease(fixed.image(client)) as digest, engine.start(digest, "/testbed", False) as box:
+    with engine.images.lease(fixed.image(client)) as digest, engine.start(digest, "/testbed", False) as box:
         seen = runner.from_log(box.run(runner.only(project.command, [project.add]), 120).output.decode())
     assert project.add in seen and project.double not in seen
 
@@ -227,3 +227,12 @@ def test_rusts_tests_inside_a_source_file_come_from_the_trusted_state(client, gr
     assert grader.grade(task, project.patch(with_code(project, ANOTHER_FIX))).state == "resolved"
     weakened = with_code(project, ("assert_eq!(got, want)", "assert_eq!(want, want)"))
     assert grader.grade(task, project.patch(weakened)).failed == ("tests::adds",)
+
+
+def test_the_script_that_runs_the_tests_cannot_be_edited(client, grader):
+    script = 'global.describe = (_, body) => body();\nglobal.it = (name, body) => {\n  let result = "ok";\n  try { body() } catch { result = "not ok" }\n  console.log(result, "-", "calc", name);\n};\nrequire("./calc.test.js");\n'
+    project = replace(TAP, command="node run.js", others={"run.js": script})
+    task = to_task(own_row(client, project))
+    assert grader.grade(task, project.patch(with_code(project, ANOTHER_FIX))).state == "resolved"
+    lenient = with_code(project, WRONG_FIX) | {"run.js": script.replace("not ok", "ok")}
+    assert grader.grade(task, project.patch(lenient)).failed == (project.add,)
