@@ -37,11 +37,6 @@ def decoded(value: Any) -> Any:
     return parse_json(value) if isinstance(value, str) else value
 
 
-def label(value: Any) -> bool | None:
-    """True and 1 are resolved, false and 0 are not. Anything else, such as a partial reward or -1, is no verdict."""
-    return {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}.get(str(value).lower())
-
-
 def text(content: Any) -> str:
     """A string, a list of blocks or null, as text. Blocks without text, such as images, are left out."""
     if isinstance(content, str):
