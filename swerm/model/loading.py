@@ -14,10 +14,6 @@ from swerm.model.forward import answer_only
 LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj"]
 
 
-def best_device() -> torch.device:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-
-
 def load_model(location: str | Path, dtype: torch.dtype | str, **options: Any) -> Any:
     transformers.logging.disable_progress_bar()
     base = found_base(str(location))

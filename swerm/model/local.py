@@ -5,14 +5,16 @@ from collections.abc import Sequence
 
 import torch
 
+from swerm.model.devices import best_device, has_fast_bf16
 from swerm.model.forward import margin
-from swerm.model.loading import best_device, load_model
+from swerm.model.loading import load_model
 from swerm.model.memory import chunk_long_rows
 
 
 def scoring_dtype() -> torch.dtype | str:
     """As the model was saved, and so calibrated. But bf16 is many times slower than fp32 on a CPU that lacks it."""
-    return "auto" if best_device().type == "cuda" or torch.cpu._is_avx512_bf16_supported() else torch.float32
+    device = best_device()
+    return "auto" if device.type == "cuda" or has_fast_bf16(device) else torch.float32
 
 
 class LocalScorer:

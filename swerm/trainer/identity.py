@@ -10,6 +10,7 @@ from swerm.store.manifest import Manifest
 
 CANNOT_CHANGE_WEIGHTS = {
     *("out", "shard", "context_parallel", "recompute"),
+    *("gpus", "nodes", "launcher", "gpu_memory_gb", "device"),
     *("save_every", "eval_every", "eval_rows", "trackers"),
 }
 
@@ -21,6 +22,8 @@ def checkpoint_folder(settings: Train, key: str) -> Path:
 def training_key(settings: Train, manifest: Manifest, seed: int, *, overwrite: bool) -> str:
     """A hash of what decides the trained model: the rows, the settings, the seed and the base model's weights."""
     values = settings.model_dump(exclude=CANNOT_CHANGE_WEIGHTS)
+    if values["precision"] == "auto":  # A key is the same on every machine, so that any can resume the training.
+        values["precision"] = "bf16"
 
     def key(model: str) -> str:
         named = sorted((values | {"model": model}).items())

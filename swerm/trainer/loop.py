@@ -16,7 +16,8 @@ from accelerate import Accelerator
 from swerm.errors import UserError
 from swerm.evaluation import held_out
 from swerm.model import UNCALIBRATED, ModelInfo
-from swerm.model.loading import best_device, load_for_training
+from swerm.model.devices import best_device, training_dtype
+from swerm.model.loading import load_for_training
 from swerm.model.local import LocalScorer
 from swerm.outputs import Output
 from swerm.prompt.tokens import Tokenizer
@@ -66,7 +67,7 @@ class Run:
             cpu=best_device().type == "cpu", log_with=list(settings.trackers) or None, project_dir=output.path
         )
         self.is_main = self.accelerator.is_main_process
-        self.dtype = torch.bfloat16 if settings.precision == "bf16" else torch.float32
+        self.dtype = training_dtype(settings.precision, self.accelerator.device)
         torch.manual_seed(seed)
         self.learner = Learner(
             load_for_training(settings.model, self.dtype, settings.lora_rank),
