@@ -214,12 +214,17 @@ class Train(Section):
     warmup_share: Annotated[float, Field(ge=0, lt=1)] = 0.03
     weight_decay: NonNegativeFloat = 0.0
     max_grad_norm: PositiveFloat = 1.0
-    precision: Literal["bf16", "fp32"] = "bf16"
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
     lora_rank: Count | None = None
     merge_lora: bool = False
     shard: bool = True
     context_parallel: Count = 1
     recompute: Literal["auto", "never", "always", "offload"] = "auto"
+    gpus: Count | None = None
+    nodes: Count = 1
+    launcher: str | None = None
+    gpu_memory_gb: PositiveFloat | None = None
+    device: Literal["auto", "cpu"] = "auto"
     save_every: Count = 50
     eval_every: Count = 100
     eval_rows: Count = 512
