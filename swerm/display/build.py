@@ -1,11 +1,10 @@
 """What a build or an ablation wrote."""
 
 from swerm.display.console import say, table, warn
-from swerm.mixers.cheats import FLAGGED
 from swerm.publish.audit import Contradiction, Giveaway
 from swerm.publish.card import POOL
 from swerm.stages.build import Ablated, Built
-from swerm.store.manifest import Manifest
+from swerm.store.manifest import FLAGGED, Manifest
 
 TELLING_AUC = 0.65
 """From here on, a build warns that the policy or the scaffold predicts the label."""

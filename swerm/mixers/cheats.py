@@ -6,8 +6,6 @@ from swerm.cheating import suspect_in
 from swerm.records import Trajectory
 from swerm.store import Store
 
-FLAGGED = "flagged as a cheat"
-
 
 def with_flags(rows: pl.DataFrame, store: Store) -> pl.DataFrame:
     """Fills `suspect` for the passes that were stored before swerm looked for cheats, and adds `flagged`."""

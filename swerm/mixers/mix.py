@@ -11,7 +11,7 @@ import pyarrow as pa
 from swerm import prompt
 from swerm.errors import UserError
 from swerm.mixers import balance
-from swerm.mixers.cheats import FLAGGED, with_flags
+from swerm.mixers.cheats import with_flags
 from swerm.mixers.filters import UNSOLVED, filter_training
 from swerm.mixers.held_out import NamedTask, split_rows
 from swerm.mixers.lengths import with_lengths
@@ -19,7 +19,7 @@ from swerm.prompt.tokens import Tokenizer
 from swerm.recipe import Mix, Recipe
 from swerm.records import Trajectory
 from swerm.store import Store, index
-from swerm.store.manifest import ADDED_COLUMNS, SPLITS, Manifest, Pin, without_local_paths
+from swerm.store.manifest import ADDED_COLUMNS, FLAGGED, SPLITS, Manifest, Pin, without_local_paths
 from swerm.support import masking
 from swerm.support.names import public_name
 from swerm.support.parallel import by_size

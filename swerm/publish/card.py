@@ -10,10 +10,9 @@ from jinja2 import Environment
 
 from swerm import prompt
 from swerm.errors import UserError
-from swerm.mixers.cheats import FLAGGED
 from swerm.outputs import kinds
 from swerm.store import MARKER
-from swerm.store.manifest import FILE, SPLITS, Manifest, load_manifest, without_local_paths
+from swerm.store.manifest import FILE, FLAGGED, SPLITS, Manifest, load_manifest, without_local_paths
 
 POOL = "pool"
 _POOL_FILES = f"{POOL}/trajectories/*.parquet"

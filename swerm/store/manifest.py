@@ -13,6 +13,8 @@ from swerm.support.names import public_location, public_values
 FORMAT = 1
 FILE = "manifest.json"
 SPLITS = ("train", "validation", "test")
+FLAGGED = "flagged as a cheat"
+"""Among a manifest's `drops`: the passes that show signs of cheating. The card and the summary point them out."""
 ADDED_COLUMNS = ("scaffold_version",)
 """The columns of shards that came after the first release."""
 _LATER_FIELDS = ("masking", "added_columns", "flagged_rows")
