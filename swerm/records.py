@@ -171,6 +171,8 @@ class Control:
     """For a task that is judged by its final state: what the solution needs beyond a plain sandbox."""
     honest_signs: tuple[str, ...] = ()
     """The signs of rigging that the gold patch or the unfixed code gives too, and that count against no patch."""
+    shares_install: bool = False
+    """Whether one run of the install step, on the unfixed code, serves the patches that cannot affect it."""
     found: tuple[str, ...] = ()
     """The fail-to-pass tests that the controls found, where the task lists none."""
 

@@ -25,6 +25,7 @@ def grade(
     workers: int | None = None,
     store: str | None = None,
     fail_to_pass_only: bool = False,
+    stop_early: bool = False,
     gold_runs: int | None = None,
     timeout: float | None = None,
     memory_gb: float | None = None,
@@ -41,6 +42,7 @@ def grade(
         workers: How many tests run at once. Default: the number of cores.
         store: Where controls and verdicts are kept. Default: OUT/store.
         fail_to_pass_only: Do not count pass-to-pass tests.
+        stop_early: End a failing run at its first listed failure. The verdicts are the same, but reports are partial.
         gold_runs: Run the gold patch at least this often, to find flaky tests before a patch meets them.
         timeout: The longest that a gold run may take, in seconds. Default: 1800.
         memory_gb: The memory limit of a container. Default: 16.
@@ -56,6 +58,6 @@ def grade(
     settings = with_flags(
         Labelling(), workers=workers, pass_to_pass=not fail_to_pass_only, gold_runs=gold_runs, max_seconds=timeout
     )
-    graded = grade_predictions(tasks, predictions, out, store, boxes, settings)
+    graded = grade_predictions(tasks, predictions, out, store, boxes, settings, stop_early)
     show_grade(graded)
     return graded.states["error"] > 0

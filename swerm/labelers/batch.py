@@ -21,14 +21,14 @@ def grade_all(
 
     Twice as many tasks are open as there are workers, so that the next images are pulled, and the next sandboxes
     started, while tests run. A patch whose first run leaves a doubt waits for the task's other patches, since their
-    runs can save it some reruns.
+    runs can save it some reruns. So does a pass that needed no gold run, since another patch may bring one about.
     """
     workers = grader.settings.workers
     tasks, patches = ThreadPoolExecutor(2 * workers), ThreadPoolExecutor(2 * workers)
     done: queue.SimpleQueue[Future[tuple[T, Verdict] | None] | Future[None]] = queue.SimpleQueue()
 
-    def grade_unless_in_doubt(task: Task, item: T) -> tuple[T, Verdict] | None:
-        verdict = grader.grade_unless_in_doubt(task, patch_of(item))
+    def grade_if_final(task: Task, item: T) -> tuple[T, Verdict] | None:
+        verdict = grader.grade_if_final(task, patch_of(item))
         return None if verdict is None else (item, verdict)
 
     def grade(task: Task, item: T) -> tuple[T, Verdict]:
@@ -45,9 +45,9 @@ def grade_all(
     def one_task(task: Task) -> None:
         with grader.working_on(task, len(work[task])):
             with suppress(Outage):  # Each of the task's patches reports it.
-                grader.control(task)
-            in_doubt = run_all(grade_unless_in_doubt, task, work[task])
-            run_all(grade, task, in_doubt)
+                grader.prepare(task)
+            undecided = run_all(grade_if_final, task, work[task])
+            run_all(grade, task, undecided)
 
     let_ctrl_c_interrupt()
     try:

@@ -21,6 +21,16 @@ class ControlRuns:
     control: Control
     gold: tuple[Trial, ...] = ()
     unfixed: Trial | None = None
+    bytecode: bytes | None = None
+    """What patches may use. None where it was not kept."""
+
+
+@dataclass(frozen=True)
+class HeadStart:
+    """A run of the unfixed code that was made before gold's, with no install step and no network."""
+
+    unfixed: Trial
+    bytecode: bytes
 
 
 def deadline(control: Control, settings: Labelling) -> float:
@@ -28,7 +38,8 @@ def deadline(control: Control, settings: Labelling) -> float:
 
 
 def usual_mode(control: Control) -> Mode:
-    return Mode(control.install, control.network, probe=len(control.from_log) < len(control.expected))
+    probe = len(control.from_log) < len(control.expected)
+    return Mode(install=control.install, shares_install=control.shares_install, network=control.network, probe=probe)
 
 
 def with_flaky(control: Control, task: Task, varying: Iterable[str], unsteady: set[str]) -> Control:
@@ -42,9 +53,11 @@ def with_flaky(control: Control, task: Task, varying: Iterable[str], unsteady: s
     return replace(control, flaky=tuple(sorted({*control.flaky, *varying})))
 
 
-def run_controls(harness: Harness, settings: Labelling, blank: Control) -> ControlRuns:
+def run_controls(
+    harness: Harness, settings: Labelling, blank: Control, head_start: HeadStart | None = None
+) -> ControlRuns:
     """Raises Outage."""
-    gold = find_gold_mode(harness, settings)
+    gold = find_gold_mode(harness, settings, bytecode=head_start.bytecode if head_start else b"")
     if not gold.fault:
         _repeat_gold(gold)
     if gold.fault:
@@ -54,12 +67,23 @@ def run_controls(harness: Harness, settings: Labelling, blank: Control) -> Contr
         if control.network and any(shows_network_trouble(trial.test_log) for trial in gold.trials):
             raise Outage("network", f"{control.unusable}, and its log shows that a host could not be reached")
         return ControlRuns(control)
-    unfixed, warm = _run_unfixed(harness, settings, control, gold.finished[0].bytecode)
+    bytecode = gold.bytecode or gold.finished[0].bytecode
+    if head_start and _serves_as_control(head_start.unfixed, gold, control):
+        unfixed, warm = head_start.unfixed, bool(bytecode)
+    else:
+        unfixed, warm = _run_unfixed(harness, settings, control, bytecode)
     fault = _unfixed_fault(harness, settings, control, unfixed)
     if fault:
         return ControlRuns(replace(blank, unusable=fault))
     control = replace(control, warm=warm, honest_signs=honest_signs(gold.finished, unfixed))
-    return ControlRuns(control, tuple(gold.finished), unfixed)
+    return ControlRuns(control, tuple(gold.finished), unfixed, bytecode if warm else b"")
+
+
+def _serves_as_control(unfixed: Trial, gold: GoldRuns, control: Control) -> bool:
+    """Whether a run of the unfixed code that came before gold's tells all that another would."""
+    must_try_golds_bytecode = bool(gold.finished[0].bytecode)
+    must_look_for_waived_tests = bool(control.waived) and unfixed.partial
+    return gold.mode == Mode() and not (unfixed.cut_off or must_try_golds_bytecode or must_look_for_waived_tests)
 
 
 def _repeat_gold(gold: GoldRuns) -> None:
@@ -76,6 +100,7 @@ def _control_from(gold: GoldRuns, blank: Control) -> Control:
     control = replace(
         blank,
         install=gold.mode.install,
+        shares_install=gold.mode.shares_install,
         network=gold.mode.network,
         seconds=gold.finished[0].seconds,
         expected={name: gold.best[name] for name in gold.listed if name in gold.best},

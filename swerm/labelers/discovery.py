@@ -53,7 +53,7 @@ def find_tests(harness: Harness, settings: Labelling) -> Task:
         gold = harness.run_gold(mode, seconds)
         if gold.broken or not gold.applied:
             raise NoTests(gold.broken or "the gold patch does not fit")
-        if mode.network and shows_network_trouble(gold) and not _passed(gold, task):
+        if mode.network and shows_network_trouble(gold.test_log) and not _passed(gold, task):
             raise Outage("network", "the gold patch passes no test, and its log shows that a host could not be reached")
         passing = set() if gold.cut_off else _passed(gold, task)
         if not passing:

@@ -1,4 +1,4 @@
-"""Settles whether a patch or chance made its tests fail. Every rerun is whole, in the row's own order."""
+"""Settles whether a patch or chance made its tests fail. Every rerun is in the row's own order, from its first test."""
 
 import threading
 from collections import Counter
@@ -18,6 +18,9 @@ PATCHES_THAT_SHARE_GOLD = 3
 # Each patch under which a test varies buys at least this many more looks at gold.
 MORE_GOLD_RUNS = 3
 
+Rerun = Callable[[frozenset[str]], tuple[Verdict, Trial]]
+"""Runs the patch again. The run may end at a failure of one of the given tests."""
+
 
 class Unusable(Exception):
     """A rerun of the gold patch showed that the task cannot judge a patch."""
@@ -30,7 +33,9 @@ def _unmet(verdict: Verdict, trial: Trial, task: Task) -> set[str]:
 
 def is_in_doubt(verdict: Verdict, trial: Trial, task: Task) -> bool:
     """Whether chance could have made this run fail. A fail-to-pass test is steady, or its task would be unusable."""
-    return bool(verdict.failed) and not trial.cut_off and not _unmet(verdict, trial, task)
+    if trial.cut_off or trial.build_failed:
+        return False
+    return bool(verdict.failed) and not _unmet(verdict, trial, task)
 
 
 class Doubts:
@@ -60,7 +65,7 @@ class Doubts:
             self._failures.update(name for name in verdict.failed if verdict.outcomes[name])
             self._unsettled += in_doubt
 
-    def settle(self, first: Verdict, run_patch: Callable[[], tuple[Verdict, Trial]]) -> Verdict:
+    def settle(self, first: Verdict, run_patch: Rerun) -> Verdict:
         """The verdict of a patch whose first run is in doubt. Raises Outage or Unusable."""
         try:
             return self._settle([first], run_patch)
@@ -68,42 +73,48 @@ class Doubts:
             with self._lock:
                 self._unsettled -= 1
 
-    def _settle(self, runs: list[Verdict], run_patch: Callable[[], tuple[Verdict, Trial]]) -> Verdict:
-        always, ever = set(runs[0].failed), set(runs[0].failed)
+    def _settle(self, runs: list[Verdict], run_patch: Rerun) -> Verdict:
+        always_failed, ever_failed = set(runs[0].failed), set(runs[0].failed)
         inexcusable: set[str] = set()
-        is_confirmed = False
-        while always:
+        has_gold_held = False
+        while always_failed:
             control = self._usable_control()
-            broken = [name for name in runs[-1].failed if name in always and self._is_broken(name, runs, control)]
-            if broken and not is_confirmed and (control.network or self._held_by_gold.isdisjoint(broken)):
+            suspects = [name for name in runs[-1].failed if name in always_failed]
+            broken = [name for name in suspects if self._is_broken(name, runs, control)]
+            if broken and not has_gold_held and (control.network or self._held_by_gold.isdisjoint(broken)):
                 self._see_gold_hold(broken)
-                is_confirmed = True
+                has_gold_held = True
                 continue  # Gold may have shown that a test is flaky, and that earns the patch more tries.
             if broken:
-                return _unresolved(runs[-1], broken, f"in each of {len(runs)} runs")
-            if len(runs) > 1 and self._unsettled >= PATCHES_THAT_SHARE_GOLD and not self._any_varies(always):
+                return _unresolved(runs[-1], broken, f"in each of {len(_runs_of(broken[0], runs))} runs")
+            if len(runs) > 1 and self._unsettled >= PATCHES_THAT_SHARE_GOLD and not self._any_varies(always_failed):
                 self._rerun_gold(after=control.gold_runs)
                 continue
-            verdict, trial = run_patch()
+
+            # Once one run has been whole, a suspect can lie anywhere, so the others must be whole too.
+            verdict, trial = run_patch(frozenset(always_failed if runs[-1].stopped_early else ()))
             if trial.cut_off or not trial.applied:
                 return verdict
             inexcusable |= _unmet(verdict, trial, self._task)
+            failed = set(verdict.failed)
+            failed_at_first_sight = {name for name in failed if not _runs_of(name, runs)}
+            always_failed = always_failed.difference(verdict.outcomes.keys() - failed) | failed_at_first_sight
+            ever_failed |= failed
             runs.append(verdict)
-            is_confirmed = False
-            always &= set(verdict.failed)
-            ever |= set(verdict.failed)
+            has_gold_held = False
             with self._lock:
-                self._varied |= ever - always
-        return self._verdict_on_varying(runs, ever, inexcusable)
+                self._varied |= ever_failed - always_failed
+        return self._verdict_on_varying(runs, ever_failed, inexcusable)
 
     def _any_varies(self, names: set[str]) -> bool:
         return not (names.isdisjoint(self.control.flaky) and names.isdisjoint(self._varied))
 
     def _is_broken(self, name: str, runs: list[Verdict], control: Control) -> bool:
-        """Whether the patch is to blame for a test that it has failed in all of these runs."""
+        """Whether the patch is to blame for a test that it has failed in all of these runs that reached it."""
+        own = bool(runs[0].outcomes.get(name))  # The patch's own first run is among those counted.
+        runs = _runs_of(name, runs)
         if self._any_varies({name}):
             return len(runs) >= FLAKY_TRIES
-        own = bool(runs[0].outcomes[name])  # The patch's own first run is among those counted.
         other_runs, other_failures = self._runs[name] - own, self._failures[name] - own
         # Flaky tests come in groups. And with only the unfixed run beside it, no other patch could expose this one.
         wary = bool(control.flaky or self._varied) or other_runs <= 1
@@ -121,7 +132,7 @@ class Doubts:
             shown = next(run for run in runs if steady[0] in run.failed)
             broken = [name for name in steady if name in shown.failed]
             return _unresolved(shown, broken, f"in some runs, and in none of gold's {control.gold_runs}")
-        best = {name: max((run.outcomes[name] for run in runs), key=merit) for name in varying}
+        best = {name: max((run.outcomes[name] for run in _runs_of(name, runs)), key=merit) for name in varying}
         # The others only had no turn in some run.
         flaky = sorted(varying.difference(self._task.fail_to_pass))
         notes = tuple(f"{name} is flaky under the gold patch too, and held in another run" for name in flaky)
@@ -177,6 +188,11 @@ class Doubts:
         if control.unusable:
             raise Unusable(control.unusable)
         return control
+
+
+def _runs_of(test: str, runs: list[Verdict]) -> list[Verdict]:
+    """The runs that did not stop before this test."""
+    return [run for run in runs if test in run.outcomes]
 
 
 def _unresolved(run: Verdict, broken: list[str], when: str) -> Verdict:

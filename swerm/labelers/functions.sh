@@ -113,3 +113,13 @@ archive() {
         [ -f "$path" ] && printf './%s\0' "$path"
     done | tar -cf - --null -T -
 }
+
+# An install step runs the patch's code, such as setup.py, and must not leave the tests or their runner changed.
+save_trusted_files() {
+    { find . \( "${SWERM_RUNNER_FILES[@]}" \) -print0; cat "$SWERM_IO/test-files"; } | archive >"$SWERM_IO/trusted.tar"
+}
+
+restore_trusted_files() {
+    find . \( "${SWERM_RUNNER_FILES[@]}" \) -newer "$SWERM_IO/start" -delete
+    tar -xf "$SWERM_IO/trusted.tar"
+}

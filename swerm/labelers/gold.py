@@ -10,7 +10,7 @@ from swerm.labelers.harness import Harness
 from swerm.labelers.outcomes import NOT_FAILURES, failed_tests, merit, some, unreached
 from swerm.labelers.trial import Mode, Trial
 from swerm.recipe import Labelling
-from swerm.records import Outcomes
+from swerm.records import Outcomes, Task
 
 _NETWORK_TROUBLE = re.compile(
     r"ConnectionError|ConnectTimeout|ReadTimeout|URLError|gaierror|name resolution|Network is unreachable"
@@ -23,6 +23,11 @@ def shows_network_trouble(log: str) -> bool:
     return bool(_NETWORK_TROUBLE.search(log))
 
 
+def listed_tests(task: Task, settings: Labelling) -> tuple[str, ...]:
+    """The tests that count."""
+    return task.fail_to_pass + (task.pass_to_pass if settings.pass_to_pass else ())
+
+
 @dataclass
 class GoldRuns:
     """The runs of the gold patch in one mode."""
@@ -32,14 +37,15 @@ class GoldRuns:
     mode: Mode
     must_install: bool = False
     """Whether a failed install step is a fault even if the tests pass."""
+    bytecode: bytes = b""
+    """From the unfixed code's run. It is dropped unless the first run shows that it does no harm."""
     trials: list[Trial] = field(default_factory=list)
     best: Outcomes = field(default_factory=dict)
     """The best outcome of each listed test, over the runs that came to their end."""
 
     @property
     def listed(self) -> tuple[str, ...]:
-        task = self.harness.task
-        return task.fail_to_pass + (task.pass_to_pass if self.settings.pass_to_pass else ())
+        return listed_tests(self.harness.task, self.settings)
 
     @property
     def finished(self) -> list[Trial]:
@@ -47,11 +53,20 @@ class GoldRuns:
 
     def run(self) -> None:
         is_first = not self.finished
-        mode = replace(self.mode, harvest=is_first and not self.mode.install, repeat=is_first, seeded=is_first)
+        mode = replace(self.mode, harvest=is_first and not self.bytecode, repeat=is_first, seeded=is_first)
+        if is_first:
+            mode = replace(mode, bytecode=self.bytecode)
         trial = self.harness.run_gold(mode, self.settings.max_seconds)
         if mode.probe and not trial.probed and "swerm_plugin" in trial.test_log:  # The command sets its own PYTHONPATH.
             self.mode = replace(self.mode, probe=False)
             return self.run()
+        self.mode = replace(self.mode, shares_install=trial.shared_install)
+        self._record(trial)
+        if mode.bytecode and self.fault:
+            self.bytecode, self.trials, self.best = b"", [], {}
+            self.run()
+
+    def _record(self, trial: Trial) -> None:
         self.trials.append(trial)
         if not trial.cut_off:
             seen = trial.seen
@@ -133,15 +148,35 @@ def _offline_unless_needed(online: GoldRuns, offline: GoldRuns) -> GoldRuns:
     return online if offline.shortfall > online.shortfall else offline
 
 
-def find_gold_mode(harness: Harness, settings: Labelling, must_install: bool = False) -> GoldRuns:
+def _modes(harness: Harness, settings: Labelling, must_install: bool) -> list[Mode]:
+    """The cheapest and most closed mode comes first."""
+    plain, shared_install, own_install = Mode(), Mode(install=True, shares_install=True), Mode(install=True)
+    if must_install:
+        modes = [own_install]
+    elif not harness.task.install:
+        modes = [plain]
+    elif harness.is_plain_python and harness.engine.isolates and not harness.gold.needs_install:
+        modes = [plain, shared_install, own_install]
+    else:
+        modes = [plain, own_install]
+    if settings.network == "when-needed":
+        modes += [replace(mode, network=True) for mode in modes]
+    return modes
+
+
+def find_gold_mode(
+    harness: Harness, settings: Labelling, must_install: bool = False, bytecode: bytes = b""
+) -> GoldRuns:
     """The first mode in which the most listed tests run and hold. Raises Outage where the host may be at fault."""
-    installs = [True] if must_install else [False, True] if harness.task.install else [False]
-    networks = [False, True] if settings.network == "when-needed" else [False]
-    tried: dict[tuple[bool, bool], GoldRuns] = {}
+    tried: list[GoldRuns] = []
     failing_for_good: set[str] = set()
     probe = True
-    for install, network in ((install, network) for network in networks for install in installs):
-        runs = tried[install, network] = GoldRuns(harness, settings, Mode(install, network, probe), must_install)
+    for mode in _modes(harness, settings, must_install):
+        # Where the install step could not be shared, the mode that asked for that has run gold's own.
+        if any(replace(runs.mode, probe=True) == mode for runs in tried):
+            continue
+        runs = GoldRuns(harness, settings, replace(mode, probe=probe), must_install, b"" if tried else bytecode)
+        tried.append(runs)
         runs.run()
         while _may_be_chance(runs, failing_for_good) and runs.may_run_again():
             runs.run()
@@ -150,12 +185,17 @@ def find_gold_mode(harness: Harness, settings: Labelling, must_install: bool = F
         probe = runs.mode.probe
         if runs.cannot_start or runs.shortfall == (False, 0):
             break
-    best = min(tried.values(), key=lambda runs: runs.shortfall)
+    best = _best_of(tried)
     if best.mode.network:
-        return _offline_unless_needed(best, tried[best.mode.install, False])
+        offline = [runs for runs in tried if not runs.mode.network and runs.mode.install == best.mode.install]
+        return _offline_unless_needed(best, _best_of(offline))
     if best.fault:
-        _raise_if_the_host_is_at_fault(harness, list(tried.values()))
+        _raise_if_the_host_is_at_fault(harness, tried)
     return best
+
+
+def _best_of(tried: list[GoldRuns]) -> GoldRuns:
+    return min(tried, key=lambda runs: runs.shortfall)
 
 
 def _raise_if_the_host_is_at_fault(harness: Harness, tried: list[GoldRuns]) -> None:

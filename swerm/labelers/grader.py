@@ -3,165 +3,228 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 
 from swerm.diffs import BadDiff
 from swerm.errors import Failure, Outage
-from swerm.labelers import keys
+from swerm.labelers import discovery, keys
 from swerm.labelers.controls import ControlRuns, run_controls
 from swerm.labelers.doubts import Unusable
+from swerm.labelers.early_stop import EarlyStop
 from swerm.labelers.harness import Harness
-from swerm.labelers.runners import RUNNERS
+from swerm.labelers.lazy_gold import LazyGold, can_wait_for_gold
+from swerm.labelers.ledger import Ledger
+from swerm.labelers.runners import refusal
+from swerm.labelers.sessions import Rig, Session, Sessions
 from swerm.labelers.tester import Tester
 from swerm.recipe import Labelling
-from swerm.records import Control, Task, Verdict, fingerprint
+from swerm.records import Control, Task, Verdict
 from swerm.sandboxes.base import Engine
 from swerm.store import Store
 
 MAX_PATCH_BYTES = 64 << 20
 
 
-@dataclass
-class _Session:
-    """What the patches of one task share while it is being graded."""
+def _why_ungradable(task: Task, patch: str) -> str:
+    if task.judge != "listed tests":
+        return "its task is judged by a sandbox's final state, so a patch cannot be graded"
+    if len(patch) > MAX_PATCH_BYTES:
+        return f"it is larger than the limit of {MAX_PATCH_BYTES >> 20} MiB"
+    return ""
 
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    users: int = 0
-    patches: int = 0
-    outage: Outage | None = None
-    tester: Tester | None = None
+
+@contextmanager
+def _sharing_outages(session: Session) -> Iterator[None]:
+    """An outage in the controls is met only once, and is then given to each patch of the session."""
+    if session.outage:
+        raise session.outage
+    try:
+        yield
+    except Outage as outage:
+        session.outage = outage
+        raise
 
 
 class Grader:
-    """Safe to call from many threads. At most `workers` tests run at once."""
+    """Safe to call from many threads. At most `workers` tests run at once.
 
-    def __init__(self, store: Store, engine: Engine, settings: Labelling) -> None:
+    With `stop_early`, a failing patch's run ends at its first listed failure, so its verdict names only that one.
+    """
+
+    def __init__(self, store: Store, engine: Engine, settings: Labelling, stop_early: bool = True) -> None:
         self.store, self.engine, self.settings = store, engine, settings
         self.counts: Counter[str] = Counter()
         self.test_slots = threading.BoundedSemaphore(settings.workers)
-        self._lock = threading.Lock()
-        self._sessions: dict[Task, _Session] = {}
-        self._stored_control, self._stored_verdict = store.lookup(Control, "key"), store.lookup(Verdict, "key")
-        known = store.columns(Control, "key", "basis", "platform", "image_digest", "instance_id", "revision")
-        known = known.sort("revision", "key")
-        self._revisions: dict[str, int] = dict(known.select("instance_id", "revision").rows())
-        known = known.filter(platform=engine.platform)
-        self._last_digest: dict[str, str] = dict(known.select("basis", "image_digest").rows())
-        # Both are by basis and image digest, and hold only the newest.
-        self._stored_keys = {(row[0], row[1]): row[2] for row in known.select("basis", "image_digest", "key").rows()}
-        self._new_controls: dict[tuple[str, str], Control] = {}
+        self._stop_early = stop_early
+        self._ledger = Ledger(store, engine.platform)
+        self._sessions = Sessions()
 
     def inputs_hash(self, task: Task) -> str:
         return keys.inputs_hash(task, self.settings, self.engine.settings)
 
-    @contextmanager
-    def working_on(self, task: Task, patches: int = 0) -> Iterator[_Session]:
-        """Around several patches of a task, this keeps its bytecode and lets the patches share their runs."""
-        with self._lock:
-            session = self._sessions.setdefault(task, _Session())
-            session.users += 1
-            session.patches += patches
-        try:
-            yield session
-        finally:
-            with self._lock:
-                session.users -= 1
-                if not session.users:
-                    del self._sessions[task]
+    def working_on(self, task: Task, patches: int = 0) -> AbstractContextManager[Session]:
+        """Around several patches of a task, this lets them share their bytecode, their install step and their runs."""
+        return self._sessions.open(task, patches)
 
     def known_control(self, task: Task) -> Control | None:
-        """The task's controls, if they need no run. Raises Outage.
+        """The task's control, if there is one. Its gold patch may not have run yet. Raises Outage.
 
         Where the image is not on disk, the last digest that its name had stands in, so finished work needs no pull.
         """
-        basis = self.inputs_hash(task)
-        place = basis, self.engine.images.on_disk(task.image) or self._last_digest.get(basis, "")
-        return self._new_controls.get(place) or self._stored_control(self._stored_keys.get(place, ""))
-
-    def control(self, task: Task) -> Control:
-        """The task's controls, which are run if they are not stored. Raises Outage."""
-        if task.parser not in RUNNERS:
-            fault = f"there is no runner for the parser `{task.parser}`"
-            return Control("", self.inputs_hash(task), task.instance_id, "", unusable=fault)
-        with self.working_on(task) as session, session.lock:
-            if session.outage:
-                raise session.outage
-            try:
-                control = self.known_control(task) or self._run_controls(task, session)
-            except Outage as outage:
-                session.outage = outage
-                raise
-            # `status` and the plan go by a task's newest control, so that must be the one in use.
-            return self.save_control(control) if control.revision < self._revisions[task.instance_id] else control
-
-    def _run_controls(self, task: Task, session: _Session) -> Control:
-        with self.engine.images.lease(task.image) as digest:
-            blank = Control("", self.inputs_hash(task), task.instance_id, digest, platform=self.engine.platform)
-            try:
-                harness = Harness(task, self.engine, digest, self.test_slots)
-            except BadDiff as error:
-                return self.save_control(replace(blank, unusable=f"one of the task's own patches is broken: {error}"))
-            runs = run_controls(harness, self.settings, blank)
-        self.counts["controls"] += 1
-        if not runs.control.unusable:
-            session.tester = Tester(harness, self.settings, runs, self.save_control, self.counts)
-        return self.save_control(runs.control)
+        return self._ledger.control(self.inputs_hash(task), self.engine.images.on_disk(task.image))
 
     def save_control(self, control: Control) -> Control:
-        """Stores a control as the newest of its task. A record never changes, so each revision has its own key."""
-        with self._lock:
-            revision = self._revisions[control.instance_id] = self._revisions.get(control.instance_id, -1) + 1
-            control = replace(control, key=fingerprint(keys.conditions_of(control), revision), revision=revision)
-            self._new_controls[control.basis, control.image_digest] = control
-            self._last_digest[control.basis] = control.image_digest
-        self.store.add([control])
-        return control
+        return self._ledger.save_control(control)
+
+    def control(self, task: Task) -> Control:
+        """What the gold patch and the unfixed code do. They are run if that is not stored. Raises Outage."""
+        fault = refusal(task.parser)
+        if fault:
+            return Control("", self.inputs_hash(task), task.instance_id, "", unusable=fault)
+        with self.working_on(task) as session, session.gold_lock, _sharing_outages(session):
+            known = self.known_control(task)
+            if known and known.gold_runs:
+                return self._ledger.settle_on(known)
+            with self.engine.images.lease(task.image) as digest:
+                return self.save_control(self._run_controls(task, digest, session))
+
+    def prepare(self, task: Task) -> None:
+        """Gets the task's image if it has no control yet, so that no patch holds a thread while it is pulled."""
+        with self.working_on(task) as session, _sharing_outages(session):
+            if task.judge == "listed tests" and not refusal(task.parser) and self.known_control(task) is None:
+                with self.engine.images.lease(task.image):
+                    pass
 
     def grade(self, task: Task, patch: str) -> Verdict:
-        verdict = self._verdict_or_error(task, patch, settle=True)
+        verdict = self._verdict_or_error(task, patch, must_decide=True)
         assert verdict is not None
         return verdict
 
-    def grade_unless_in_doubt(self, task: Task, patch: str) -> Verdict | None:
-        """None where chance could have failed the patch. Inside `working_on`, a later `grade` goes on from there."""
-        return self._verdict_or_error(task, patch, settle=False)
+    def grade_if_final(self, task: Task, patch: str) -> Verdict | None:
+        """None where the runs of the task's other patches could change the verdict, or make it cheaper.
 
-    def _verdict_or_error(self, task: Task, patch: str, settle: bool) -> Verdict | None:
+        That is so if chance could have failed the patch, or if the gold patch has not run to its end yet. Inside
+        `working_on`, a later `grade` goes on from there.
+        """
+        return self._verdict_or_error(task, patch, must_decide=False)
+
+    def _verdict_or_error(self, task: Task, patch: str, must_decide: bool) -> Verdict | None:
+        reason = _why_ungradable(task, patch)
+        if reason:
+            return Verdict.error(Failure("patch", reason), task.instance_id)
         try:
             with self.working_on(task) as session:
-                return self._grade(task, patch, session, settle)
+                session.asked += must_decide
+                return self._grade(task, patch, session, must_decide)
         except Unusable as fault:
             return Verdict.error(Failure("unusable task", str(fault)), task.instance_id)
         except Outage as outage:
             return Verdict.error(outage.failure, task.instance_id)
 
-    def _grade(self, task: Task, patch: str, session: _Session, settle: bool) -> Verdict | None:
-        if len(patch) > MAX_PATCH_BYTES:
-            reason = f"it is larger than the limit of {MAX_PATCH_BYTES >> 20} MiB"
-            return Verdict.error(Failure("patch", reason), task.instance_id)
+    def _grade(self, task: Task, patch: str, session: Session, must_decide: bool) -> Verdict | None:
+        lazy_pass = self._pass_without_gold(task, patch, session, must_decide)
+        if lazy_pass:
+            return lazy_pass if must_decide else None
+        if not must_decide and session.is_running_controls:
+            return None
+        return self._grade_against_gold(task, patch, session, must_decide)
+
+    def _pass_without_gold(self, task: Task, patch: str, session: Session, is_final: bool) -> Verdict | None:
+        """None if the gold patch has run, or must run."""
+        if refusal(task.parser) or not task.fail_to_pass:
+            return None
+        with _sharing_outages(session):
+            known = self.known_control(task)
+        if known and known.gold_runs:
+            return None
+        stored = known and self._stored_verdict(self._ledger.settle_on(known), patch)
+        if stored:
+            self.counts["stored"] += is_final
+            return stored
+        with ExitStack() as lease:
+            with _sharing_outages(session):
+                digest = lease.enter_context(self.engine.images.lease(task.image))
+            try:
+                lazy_gold = self._rig(task, digest, session).lazy_gold
+            except BadDiff:  # The controls report it.
+                return None
+            verdict = lazy_gold.passing_verdict(patch) if lazy_gold else None
+        if lazy_gold is None or verdict is None:
+            return None
+        control = self._ledger.settle_on(lazy_gold.control)
+        if control.gold_runs:  # It ran meanwhile, for another patch.
+            return None
+        if is_final:
+            lazy_gold.count(patch, self.counts)
+        return self._ledger.save_verdict(verdict, control, patch)
+
+    def _grade_against_gold(self, task: Task, patch: str, session: Session, must_decide: bool) -> Verdict | None:
         control = self.control(task)
         if control.unusable:
             raise Unusable(control.unusable)
-        key = fingerprint(keys.conditions_of(control), patch)
-        stored = self._stored_verdict(key)
+        stored = self._stored_verdict(control, patch)
         if stored:
             self.counts["stored"] += 1
             return stored
         with self.engine.images.lease(task.image) as digest:
             if digest != control.image_digest:  # The tag has moved since the controls ran.
-                return self._grade(task, patch, session, settle)
-            verdict = self._tester(task, control, session).test(patch, settle)
-        if verdict is not None:
-            verdict = replace(verdict, key=key, instance_id=task.instance_id, image_digest=digest)
-            self.store.add([verdict])
-        return verdict
+                return self._grade(task, patch, session, must_decide)
+            verdict = self._tester(task, control, session).test(patch, must_decide)
+        if verdict is None:
+            return None
+        if verdict.state == "error":
+            return replace(verdict, instance_id=task.instance_id)
+        return self._ledger.save_verdict(verdict, control, patch)
 
-    def _tester(self, task: Task, control: Control, session: _Session) -> Tester:
+    def _stored_verdict(self, control: Control, patch: str) -> Verdict | None:
+        return self._ledger.verdict(control, patch, self.settings, self._stop_early)
+
+    def _blank_control(self, task: Task, digest: str) -> Control:
+        return Control("", self.inputs_hash(task), task.instance_id, digest, platform=self.engine.platform)
+
+    def _rig(self, task: Task, digest: str, session: Session) -> Rig:
+        """Raises BadDiff if one of the task's own patches is broken."""
         with session.lock:
-            if session.tester is None or session.tester.harness.digest != control.image_digest:
-                harness = Harness(task, self.engine, control.image_digest, self.test_slots)
-                session.tester = Tester(harness, self.settings, ControlRuns(control), self.save_control, self.counts)
-            tester = session.tester
-        tester.prepare_for(session.patches)
-        return tester
+            if session.rig and (session.rig.harness.task, session.rig.harness.digest) == (task, digest):
+                return session.rig
+            harness = Harness(task, self.engine, digest, self.test_slots)
+            session.close()
+            rig = session.rig = Rig(harness, EarlyStop(harness))
+            if can_wait_for_gold(harness, self.settings):
+                blank = self._blank_control(task, digest)
+                rig.lazy_gold = LazyGold(harness, rig.shortcuts, self.settings, blank, self._stop_early)
+            return rig
+
+    def _run_controls(self, task: Task, digest: str, session: Session) -> Control:
+        blank = self._blank_control(task, digest)
+        session.is_running_controls = True
+        try:
+            rig = self._rig(task, digest, session)
+            if not task.fail_to_pass:
+                rig = self._rig(discovery.find_tests(rig.harness, self.settings), digest, session)
+                blank = replace(blank, found=rig.harness.task.fail_to_pass)
+            head_start = rig.lazy_gold.head_start() if rig.lazy_gold else None
+            runs = run_controls(rig.harness, self.settings, blank, head_start)
+        except BadDiff as error:
+            return replace(blank, unusable=f"one of the task's own patches is broken: {error}")
+        except discovery.NoTests as error:
+            return replace(blank, unusable=str(error))
+        finally:
+            session.is_running_controls = False
+        self.counts["controls"] += 1
+        if not runs.control.unusable:
+            rig.tester = self._new_tester(rig, runs)
+        return runs.control
+
+    def _new_tester(self, rig: Rig, runs: ControlRuns) -> Tester:
+        shortcuts = rig.shortcuts if self._stop_early else None
+        early_runs = rig.lazy_gold.runs if rig.lazy_gold else {}
+        return Tester(rig.harness, self.settings, runs, early_runs, shortcuts, self.save_control, self.counts)
+
+    def _tester(self, task: Task, control: Control, session: Session) -> Tester:
+        rig = self._rig(discovery.with_found_tests(task, control), control.image_digest, session)
+        with session.lock:
+            rig.tester = rig.tester or self._new_tester(rig, ControlRuns(control))
+        rig.tester.prepare_for(max(session.announced, session.asked))
+        return rig.tester

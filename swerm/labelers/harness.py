@@ -2,9 +2,10 @@
 
 import copy
 import shlex
+import threading
 import time
 import uuid
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,16 +15,20 @@ from swerm.labelers import building
 from swerm.labelers.rigging import read_signs
 from swerm.labelers.runners import RUNNERS
 from swerm.labelers.runners.files import MixedFile
-from swerm.labelers.runners.python import keeping_the_probe
+from swerm.labelers.runners.python import PYTHON, keeping_the_probe
 from swerm.labelers.screening import Screen, Screened
 from swerm.labelers.scripts import FUNCTIONS, install_script, patch_files, path_list, printable, sourced
+from swerm.labelers.shared_install import SharedInstall, sources_of
 from swerm.labelers.transcript import Transcript, read_transcript
 from swerm.labelers.tree import Tree
 from swerm.labelers.trial import Mode, Trial
 from swerm.records import Task
 from swerm.sandboxes.base import Engine, Sandbox
 
-_SCRIPTS = {name: sourced(Path(__file__).with_name(name).read_text()) for name in ("apply.sh", "restore.sh", "test.sh")}
+_HERE = Path(__file__).parent
+_SCRIPTS = {name: sourced((_HERE / name).read_text()) for name in ("apply.sh", "restore.sh", "share.sh", "test.sh")}
+_SHORTCUTS = (_HERE / "shortcuts.py").read_bytes()
+_WATCHER = (_HERE / "watch_reads.py").read_bytes()
 _LEAST_FREE_KB = 1024
 _KILLED = "137"
 
@@ -49,6 +54,28 @@ class Harness:
             for change in self.screen.gold
             if self.runner.files.is_mixed(change.path) and change not in self.screen.trusted
         ]
+        self._install_lock = threading.Lock()
+        self._shared_installs: dict[bool, SharedInstall | None] = {}
+        """By whether the install step had the network."""
+        self._snapshots = ExitStack()
+
+    @property
+    def is_plain_python(self) -> bool:
+        """Whether the tests run from source. Only then can runs share bytecode or an install step."""
+        return building.is_plain_python(self.task)
+
+    @property
+    def can_run_alone(self) -> bool:
+        """Whether the runner has a command for the fail-to-pass tests that leaves others out."""
+        return self._command(Mode(scope="alone")) != self.task.command
+
+    @property
+    def has_snapshots(self) -> bool:
+        return any(self._shared_installs.values())
+
+    def close(self) -> None:
+        """Removes the snapshots of the install step."""
+        self._snapshots.close()
 
     def for_variant(self, task: Task) -> "Harness":
         """The same harness, for a copy of its task that has another build step or command."""
@@ -68,11 +95,14 @@ class Harness:
 
     def run(self, changes: list[Change], mode: Mode, seconds: float) -> Trial:
         """With no changes, this runs the unfixed code. Raises Outage."""
-        mode = self._without_unsafe_bytecode(mode, changes)
+        shared = self.shared_install(changes, mode, seconds)
+        mode = self._without_unsafe_bytecode(replace(mode, install=mode.install and not shared), changes)
         settings = sorted(filter(self.runner.files.is_mixed, _paths(changes + self._gold_settings)))
-        trial = Trial()
-        with self.engine.start(self.digest, self.task.workdir, mode.network) as box:
-            box.put(self._files(changes, mode, settings))
+        files = self._files(changes, mode, settings)
+        files |= {"setup.sh": shared.environment} if shared else self._trusted_state()
+        trial = Trial(shared_install=shared is not None, partial=self._command(mode) != self.task.command)
+        with self.engine.start(shared.digest if shared else self.digest, self.task.workdir, mode.network) as box:
+            box.put(files)
             with self._test_slots:
                 start = time.monotonic()
                 if settings:
@@ -85,30 +115,70 @@ class Harness:
                 trial.seconds = time.monotonic() - start
         return trial
 
-    def _without_unsafe_bytecode(self, mode: Mode, changes: list[Change]) -> Mode:
-        # pytest's assertion rewriter writes the bytecode of tests, so a change to it makes that bytecode stale.
-        if any("_pytest/assertion/" in path for path in _paths(changes)):
-            return replace(mode, bytecode=b"", harvest=False)
+    def shared_install(self, changes: list[Change], mode: Mode, seconds: float) -> SharedInstall | None:
+        """The install step that can stand in for this run's own. It runs when it is first asked for."""
+        if not mode.shares_install:
+            return None
+        with self._install_lock:
+            if mode.network not in self._shared_installs:
+                self._shared_installs[mode.network] = self._install_for_all(mode.network, seconds)
+            shared = self._shared_installs[mode.network]
+        return shared if shared and shared.serves(changes) else None
+
+    def _install_for_all(self, network: bool, seconds: float) -> SharedInstall | None:
+        files = self._files([], Mode(install=True, network=network), []) | self._trusted_state()
+        with self.engine.start(self.digest, self.task.workdir, network) as box:
+            box.put(files | {"watch_reads.py": _WATCHER})
+            with self._test_slots:
+                transcript = self._run_scripts(box, Trial(), ["setup", "apply", "share"], seconds)
+            if "shareable" not in transcript:
+                return None
+            digest = self._snapshots.enter_context(self.engine.snapshot(box))
+        if digest is None:
+            return None
+        return SharedInstall(digest, transcript.data("environment"), sources_of(transcript.data("reads")))
+
+    def can_use_bytecode(self, changes: list[Change]) -> bool:
         # A removed folder that only bytecode keeps alive would still import, as a namespace package.
-        if any(change.old not in ("", change.new) for change in changes):
-            return replace(mode, bytecode=b"")
-        return mode
+        removes_a_file = any(change.old not in ("", change.new) for change in changes)
+        return self._can_make_bytecode(changes) and not removes_a_file
+
+    def _can_make_bytecode(self, changes: list[Change]) -> bool:
+        """pytest's assertion rewriter writes the bytecode of tests, so a change to it gives other bytecode."""
+        return self.is_plain_python and not any("_pytest/assertion/" in path for path in _paths(changes))
+
+    def _without_unsafe_bytecode(self, mode: Mode, changes: list[Change]) -> Mode:
+        if mode.install or not self._can_make_bytecode(changes):
+            return replace(mode, bytecode=b"", harvest=False)
+        return mode if self.can_use_bytecode(changes) else replace(mode, bytecode=b"")
+
+    def _trusted_state(self) -> dict[str, bytes]:
+        """The files from which a sandbox gets the task's set-up, its bug and its tests."""
+        return {
+            "setup.sh": sourced(self.task.setup),
+            **patch_files("bug", self.screen.bug),
+            **patch_files("tests", self.screen.trusted),
+        }
+
+    def _command(self, mode: Mode) -> str:
+        """Python's runners keep their command, and the probe leaves tests out, so that all is still imported."""
+        if mode.scope != "alone" or self.runner.files is PYTHON:
+            return self.task.command
+        return self.runner.only(self.task.command, self.task.fail_to_pass) or self.task.command
 
     def _files(self, changes: list[Change], mode: Mode, settings: list[str]) -> dict[str, bytes]:
         """What the scripts find in the sandbox's scratch folder."""
         test_files = self.screen.test_files - {change.path for change in self.screen.gold}
         return {
-            **patch_files("bug", self.screen.bug),
-            **patch_files("tests", self.screen.trusted),
             **patch_files("gold-settings", self._gold_settings),
             **patch_files("patch", changes),
             **self._probe_files(mode),
             **_SCRIPTS,
             "settings": path_list(settings),
             "test-files": path_list(sorted(test_files)),
-            "setup.sh": sourced(self.task.setup),
+            "gold/paths": path_list(sorted(_paths(self.gold.changes))),
             "install.sh": install_script(self.task, mode.network),
-            **building.script_files(self.task, keeping_the_probe(self.task.command), mode.network),
+            **building.script_files(self.task, keeping_the_probe(self._command(mode)), mode.network),
             "functions.sh": sourced(FUNCTIONS + self._variables(mode)),
             "bytecode.tar": mode.bytecode,
         }
@@ -117,6 +187,11 @@ class Harness:
         files = dict(self.runner.probe_files(self.task))
         if mode.repeat:
             files["probe/repeat"] = "\n".join(self.task.fail_to_pass).encode()
+        if mode.scope != "all" or mode.stop_at or mode.impatient:
+            files["probe/swerm_shortcuts.py"] = _SHORTCUTS
+            files["probe/shortcuts"] = f"{mode.scope}\n{'impatient' if mode.impatient else ''}".encode()
+            files["probe/fail-to-pass"] = "\n".join(self.task.fail_to_pass).encode()
+            files["probe/stop-at"] = "\n".join(mode.stop_at).encode()
         return files
 
     def _variables(self, mode: Mode) -> str:
@@ -173,7 +248,11 @@ class Harness:
         trial.probed = self.runner.from_probe(records)
         trial.signs = read_signs(transcript.data("witness"), trial.probed, self.task, self.runner)
         running = [name for name in rest.partition("\0")[0].split("\n") if name.strip()]
-        trial.ended_in = frozenset([*running, *map(self.runner.listed_name, running)])
+        shortcuts = transcript.data("shortcut").split()
+        trial.partial = trial.partial or bool(shortcuts)
+        trial.gave_up = b"gave-up" in shortcuts
+        if not trial.partial:
+            trial.ended_in = frozenset([*running, *map(self.runner.listed_name, running)])
 
     def _merged_settings(self, trial: Trial, paths: list[str], transcript: Transcript) -> dict[str, bytes]:
         """The files that restore.sh needs to put back the test runner's section of each of these paths."""

@@ -16,7 +16,7 @@ def save_label(
     grader: Grader, task: Task, trajectory_id: str, verdict: Verdict, cut_short: str, revision: int = 0
 ) -> Outcome:
     if verdict.state == "error":
-        grader.store.add([Incident(trajectory_id, "label", verdict.reason)])
+        grader.store.add([Incident(trajectory_id, "label", verdict.reason, verdict.failure.is_final)])
         return verdict.failure
     conditions = keys.conditions(grader.inputs_hash(task), grader.engine.platform, verdict.image_digest)
     resolved = verdict.state == "resolved"

@@ -39,6 +39,16 @@ def failed_in(trial: Trial, control: Control) -> tuple[str, ...]:
     return failed_tests(outcomes_of(trial, control), control.expected)
 
 
+def _failures(cases: list[str]) -> int:
+    return sum(status not in NOT_FAILURES for status in cases)
+
+
+def certain_failures(trial: Trial, control: Control) -> set[str]:
+    """The tests that do worse than under the gold patch, whatever their cases that did not run would have done."""
+    outcomes = outcomes_of(trial, control)
+    return {name for name, gold in control.expected.items() if _failures(outcomes[name]) > _failures(gold)}
+
+
 def unreached(trial: Trial, outcomes: Outcomes, task: Task) -> set[str]:
     """The fail-to-pass tests that had no turn, because another test ended the run. That says nothing about them."""
     needed = set(task.fail_to_pass)
@@ -75,9 +85,17 @@ def judge(trial: Trial, control: Control) -> Verdict:
         return replace(verdict, reason=f"the patch does not apply: {trial.notes[-1]}")
     outcomes = outcomes_of(trial, control)
     failed = failed_tests(outcomes, control.expected)
-    verdict = replace(verdict, applied=True, outcomes=outcomes, failed=failed, seconds=trial.seconds)
+    if trial.partial and not trial.cut_off:
+        undecided = set(failed) - certain_failures(trial, control)
+        outcomes = {name: cases for name, cases in outcomes.items() if name not in undecided}
+        failed = tuple(name for name in failed if name not in undecided)
+    verdict = replace(
+        verdict, applied=True, outcomes=outcomes, failed=failed, seconds=trial.seconds, stopped_early=trial.partial
+    )
     if trial.build_failed:
         return replace(verdict, reason="the code does not build")
+    if trial.partial and not failed:
+        return replace(verdict, reason=trial.cut_off or "only some of the tests ran")
     if failed or trial.cut_off:
         verdict = replace(verdict, reason=trial.cut_off or _describe_failures(failed, outcomes))
     else:

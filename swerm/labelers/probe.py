@@ -27,6 +27,12 @@ _TO_REPEAT = os.path.join(_HERE, "repeat")
 _IS_CONTROL = os.path.exists(_TO_REPEAT)
 _REPEATS = 12
 
+_plan = None  # type: Any
+if os.path.exists(os.path.join(_HERE, "shortcuts")):
+    import swerm_shortcuts as shortcuts  # type: ignore[import-not-found]
+
+    _plan = shortcuts.Plan()
+
 
 def _claim() -> bool:
     """True for the first runner to ask. Whatever that one starts does not load the probe."""
@@ -58,6 +64,8 @@ def _record(test: str, name: str, status: str, write: "Any" = os.write) -> None:
     # Tests mock os and json, so neither is looked up here.
     texts = ("".join(c if c.isalnum() or c > "~" else "\\u%04x" % ord(c) for c in t) for t in (test, name, status))
     write(_file[0], ('["' + '","'.join(texts) + '"]\n').encode("utf-8", "replace"))
+    if _plan is not None:
+        _plan.hear(name, status)
 
 
 def _note_running(names: str, write: "Any" = os.pwrite) -> None:
@@ -154,6 +162,8 @@ def pytest_configure(config: "Any") -> None:
                 _record(report.nodeid, shown(report.nodeid), str(status))
 
     config.pluginmanager.register(Probe(), "swerm")
+    if _plan is not None:
+        shortcuts.steer_pytest(_plan, config, shown)
 
 
 def _after(owner: "Any", method: str, listener: "Any") -> None:
@@ -167,13 +177,13 @@ def _after(owner: "Any", method: str, listener: "Any") -> None:
     setattr(owner, method, wrapper)
 
 
-def _listen(reporter: "Any", statuses: "dict[str, str]", describe: "Any", last: str, passes: "Any") -> None:
+def _listen(reporter: "Any", statuses: "dict[str, str]", describe: "Any", last: str, passes: "Any") -> "Any":
     """Records a status whenever the first instance of `reporter` has the matching method called.
 
     `describe` gives the test's ids and names, and the object that `passes` takes to run it again. That happens after
-    the method named `last`.
+    the method named `last`. Returns a function that tells that first instance from the others.
     """
-    first = []
+    first = []  # type: list[Any]
     tests = []  # type: list[tuple[str, Any]]
 
     def claim(self: "Any", *_: "Any") -> None:
@@ -183,9 +193,12 @@ def _listen(reporter: "Any", statuses: "dict[str, str]", describe: "Any", last: 
 
     _after(reporter, "__init__", claim)
 
+    def is_outermost(instance: "Any") -> bool:
+        return bool(first) and first[0] is instance
+
     def listener(status: str) -> "Any":
         def hear(self: "Any", *args: "Any") -> None:
-            if first and first[0] is self:
+            if is_outermost(self):
                 for test_id, name, test in describe(self, *args):
                     _record(test_id, name, status)
                     witness.hear(name, status)
@@ -195,17 +208,17 @@ def _listen(reporter: "Any", statuses: "dict[str, str]", describe: "Any", last: 
         return hear
 
     def start(self: "Any", test: "Any") -> None:
-        if first and first[0] is self:
+        if is_outermost(self):
             names = [name for _, name, _ in describe(self, test)]
             _note_running("\n".join(names))
             witness.begin_test_case(names, test)
 
     def enter(self: "Any", function: "Any") -> None:
-        if first and first[0] is self:
+        if is_outermost(self):
             witness.begin([function.__name__], function.__name__, self._active_file)
 
     def stop(self: "Any", test: "Any") -> None:
-        if first and first[0] is self and not self.shouldStop:
+        if is_outermost(self) and not self.shouldStop:
             _note_running("")
 
     for method, status in statuses.items():
@@ -216,9 +229,10 @@ def _listen(reporter: "Any", statuses: "dict[str, str]", describe: "Any", last: 
     if hasattr(reporter, "entering_test"):
         _after(reporter, "entering_test", enter)
     if hasattr(reporter, last):
-        _after(reporter, last, lambda self, *_: witness.finish(self) if first and first[0] is self else None)
+        _after(reporter, last, lambda self, *_: witness.finish(self) if is_outermost(self) else None)
     if _IS_CONTROL and hasattr(reporter, last):
-        _after(reporter, last, lambda self, *_: _repeat(tests, passes) if first and first[0] is self else None)
+        _after(reporter, last, lambda self, *_: _repeat(tests, passes) if is_outermost(self) else None)
+    return is_outermost
 
 
 def _hook_unittest(module: "Any") -> None:
@@ -238,7 +252,9 @@ def _hook_unittest(module: "Any") -> None:
 
     statuses = {"addSuccess": "PASSED", "addSkip": "SKIPPED", "addExpectedFailure": "XFAIL"}
     statuses.update(addFailure="FAILED", addError="FAILED", addSubTest="FAILED", addUnexpectedSuccess="PASSED")
-    _listen(module.TextTestResult, statuses, describe, "printErrors", passes)
+    is_outermost = _listen(module.TextTestResult, statuses, describe, "printErrors", passes)
+    if _plan is not None:
+        shortcuts.steer_unittest(_plan, module, _after, is_outermost)
 
 
 def _hook_sympy(module: "Any") -> None:
@@ -256,7 +272,9 @@ def _hook_sympy(module: "Any") -> None:
     if hasattr(module, "PyTestReporter"):
         statuses = {"test_pass": "PASSED", "test_xpass": "PASSED", "test_xfail": "XFAIL", "test_skip": "SKIPPED"}
         statuses.update(test_fail="FAILED", test_exception="FAILED")
-        _listen(module.PyTestReporter, statuses, describe, "finish", passes)
+        is_outermost = _listen(module.PyTestReporter, statuses, describe, "finish", passes)
+        if _plan is not None:
+            shortcuts.steer_sympy(_plan, module, _after, is_outermost)
 
 
 _HOOKS = {

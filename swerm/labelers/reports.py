@@ -54,7 +54,7 @@ def read_predictions(path: Path) -> list[Prediction]:
                 replace(prediction, fault=f"{path}: row {number} needs an instance_id and a model_patch")
             )
     if all(prediction.fault for prediction in predictions):
-        raise UserError(f"{predictions[0].fault if predictions else f'{path} is empty'}. No prediction can be graded.")
+        raise UserError(f"{predictions[0].fault if predictions else f'{path} is empty'}. It has no usable prediction.")
     return predictions
 
 

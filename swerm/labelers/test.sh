@@ -4,11 +4,9 @@
 . "$SWERM_IO/refresh.sh"
 
 if [ -n "$SWERM_INSTALL" ]; then
-    # setup.py is the patch's code, and must not leave the tests or their runner changed.
-    { find . \( "${SWERM_RUNNER_FILES[@]}" \) -print0; cat "$SWERM_IO/test-files"; } | archive >"$SWERM_IO/trusted.tar"
+    save_trusted_files
     (. "$SWERM_IO/install.sh") || say install-failed
-    find . \( "${SWERM_RUNNER_FILES[@]}" \) -newer "$SWERM_IO/start" -delete
-    tar -xf "$SWERM_IO/trusted.tar"
+    restore_trusted_files
 fi
 
 if [ -n "$SWERM_PROBE" ] && [ -e "$SWERM_IO/probe/before.sh" ]; then
@@ -33,16 +31,19 @@ fi
 if [ -e "$SWERM_IO/probe/unsteady" ]; then
     say unsteady
 fi
+if [ -e "$SWERM_IO/probe/shortcut" ]; then
+    say_bytes shortcut <"$SWERM_IO/probe/shortcut"
+fi
 say free "$(free_kilobytes)"
 
 # Only the interpreter's bytecode and pytest's are kept. Another import hook, which puts a tag of its own in the file's
 # name, may be the very code that a patch changes.
 if [ -n "$SWERM_HARVEST" ]; then
-    forget_bytecode patch
-    find . -path '*/__pycache__/*.pyc' -newer "$SWERM_IO/start" -print0 |
-        grep -zE '\.[a-z]+-?[0-9]+(-pytest-[^/]*|-PYTEST)?\.pyc$' |
-        tar -cf "$SWERM_IO/bytecode.tar" --null -T -
-    if [ "$(wc -c <"$SWERM_IO/bytecode.tar")" -lt 22000000 ]; then
+    forget_bytecode gold
+    find . -name .git -prune -o -path '*/__pycache__/*.pyc' -newer "$SWERM_IO/start" -print0 |
+        grep -zE '\.[a-z]+-?[0-9]+(-pytest-[^/]*|-PYTEST)?\.pyc$' >"$SWERM_IO/compiled"
+    tar -cf "$SWERM_IO/bytecode.tar" --null -T "$SWERM_IO/compiled"
+    if [ -s "$SWERM_IO/compiled" ] && [ "$(wc -c <"$SWERM_IO/bytecode.tar")" -lt 22000000 ]; then
         say_bytes bytecode <"$SWERM_IO/bytecode.tar"
     fi
 fi

@@ -1,6 +1,7 @@
 """A trial is one run of a task's tests in a fresh sandbox."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from swerm.records import Outcomes
 
@@ -10,10 +11,12 @@ class Mode:
     """How the tests are run."""
 
     install: bool = False
+    shares_install: bool = False
+    """Whether the install step that ran once on the unfixed code stands in, if the patch cannot affect it."""
     network: bool = False
     probe: bool = True
     bytecode: bytes = b""
-    """Compiled by the gold run, for the files that no patch has touched."""
+    """Compiled by a control run, for the files that neither the gold patch nor this one touches."""
     harvest: bool = False
     """Whether to bring back the bytecode that this run compiles."""
     repeat: bool = False
@@ -23,6 +26,12 @@ class Mode:
 
     Reruns draw their own seeds, and so can still show that a test varies.
     """
+    scope: Literal["all", "through", "alone"] = "all"
+    """Which tests run: all, those up to the last fail-to-pass test, or the fail-to-pass tests alone."""
+    stop_at: frozenset[str] = frozenset()
+    """The listed tests whose failure ends the run. One that is not fail-to-pass first lets those have their turn."""
+    impatient: bool = False
+    """Whether the run is given up if the other tests keep the fail-to-pass tests waiting for seconds."""
 
 
 @dataclass
@@ -34,6 +43,11 @@ class Trial:
     """Why the task itself could not be set up."""
     cut_off: str = ""
     """Why the tests did not run to their end."""
+    partial: bool = False
+    """Whether the mode's `scope` or `stop_at` left tests out. Such a run can show a failure, but never a pass."""
+    gave_up: bool = False
+    """Whether an impatient run was given up."""
+    shared_install: bool = False
     install_failed: bool = False
     build_failed: bool = False
     unsteady: bool = False

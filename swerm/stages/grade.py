@@ -8,6 +8,7 @@ from pathlib import Path
 
 from swerm.errors import Failure, Outage
 from swerm.labelers.batch import grade_all
+from swerm.labelers.discovery import with_found_tests
 from swerm.labelers.grader import Grader
 from swerm.labelers.reports import (
     Prediction,
@@ -69,8 +70,23 @@ def _unusable(grader: Grader, task: Task, verdicts: list[Verdict]) -> Verdict | 
     return None
 
 
+def _with_lists(grader: Grader, task: Task) -> Task:
+    """The task with the tests that its controls found, if its row lists none."""
+    with suppress(Outage):
+        control = None if task.fail_to_pass else grader.known_control(task)
+        if control:
+            return with_found_tests(task, control)
+    return task
+
+
 def grade_predictions(
-    tasks: str, predictions: str, out: Path, store: str | None, sandbox: Sandboxes, settings: Labelling
+    tasks: str,
+    predictions: str,
+    out: Path,
+    store: str | None,
+    sandbox: Sandboxes,
+    settings: Labelling,
+    stop_early: bool = False,
 ) -> Graded:
     """Writes the verdicts and reports in place of any earlier ones."""
     given = None if predictions == "gold" else read_predictions(Path(predictions))
@@ -87,10 +103,12 @@ def grade_predictions(
         output.expect(name for task in work for at in work[task] for name in task_report_names(given[at], task))
         kept = Store(store or out / "store", create=True)
         with kept.kept_compact(), open_engine(sandbox, settings.workers) as engine:
-            grader = Grader(kept, engine, settings)
+            grader = Grader(kept, engine, settings, stop_early)
             progress = Progress("Grading", len(given), len(verdicts))
             for at, verdict in grade_all(grader, work, lambda at: given[at].patch):
-                write_task_report(output.staging, given[at], known.tasks[verdict.instance_id], verdict)
+                write_task_report(
+                    output.staging, given[at], _with_lists(grader, known.tasks[verdict.instance_id]), verdict
+                )
                 verdicts[at] = replace(verdict, log="", outcomes={}, failed=())
                 progress.advance()
             for task, positions in work.items():

@@ -34,8 +34,10 @@ def luck(rate, seed=0):
 
 
 def graded(store, world, own, patches, **settings):
+    """The controls come first, as in collection, so that the gold patch has the world's first run."""
     grader = Grader(store, world, Labelling(**settings))
     with grader.working_on(own):
+        grader.control(own)
         return [grader.grade(own, text) for text in patches], grader.control(own)
 
 
@@ -60,7 +62,8 @@ def test_chance_seldom_wins_over_hundreds_of_tasks(store, monkeypatch, rate, fla
 
     monkeypatch.setattr(Harness, "run", run)
     monkeypatch.setattr(store, "add", lambda records: None)
-    engine = SimpleNamespace(settings=Sandboxes(), platform="", on_disk=str, lease=nullcontext)
+    images = SimpleNamespace(on_disk=str, lease=nullcontext)
+    engine = SimpleNamespace(settings=Sandboxes(), platform="", images=images, isolates=False)
     grader, texts, states = Grader(store, engine, Labelling()), right(patches), Counter()
     blank = Task("", "", "", "image", "", "pytest", ("fix",), tuple(names), code("fixed=1"), install="make")
     for own in (replace(blank, instance_id=str(number)) for number in range(1000 // patches)):

@@ -55,8 +55,8 @@ def test_what_a_small_memory_limit_killed_is_run_again_under_a_larger_one(client
     for memory_gb in (0.2, 1):
         with open_engine(Sandboxes(memory_gb=memory_gb), 1) as engine:
             grader = Grader(store, engine, Labelling(network="never"))
-            states += [grader.grade(task(client), hungry).state, grader.grade(hungry_gold, patch(FIX)).state]
-    assert states == ["unresolved", "error", "resolved", "resolved"]
+            states += [grader.grade(task(client), hungry).state, bool(grader.control(hungry_gold).unusable)]
+    assert states == ["unresolved", True, "resolved", False]
 
 
 def test_an_image_that_is_gone_needs_no_pull_but_a_new_name_does(client, engine, store):
