@@ -11,6 +11,7 @@ from swerm.labelers.outcomes import NOT_FAILURES, failed_tests, merit, some, unr
 from swerm.labelers.trial import Mode, Trial
 from swerm.recipe import Labelling
 from swerm.records import Outcomes, Task
+from swerm.support.masking import mask
 
 _NETWORK_TROUBLE = re.compile(
     r"ConnectionError|ConnectTimeout|ReadTimeout|URLError|gaierror|name resolution|Network is unreachable"
@@ -21,6 +22,12 @@ _NETWORK_TROUBLE = re.compile(
 
 def shows_network_trouble(log: str) -> bool:
     return bool(_NETWORK_TROUBLE.search(log))
+
+
+def _end_of_log(trial: Trial) -> str:
+    """Where no test ran at all, this usually names the cause, such as a missing program."""
+    words = " ".join(mask(trial.log[-10_000:]).split())
+    return f". Its log ends: {words[-200:]}" if words else ""
 
 
 def listed_tests(task: Task, settings: Labelling) -> tuple[str, ...]:
@@ -109,12 +116,12 @@ class GoldRuns:
         if self.must_install and all(trial.install_failed for trial in self.finished):
             return "the install step fails with the gold patch"
         if all(trial.build_failed for trial in self.finished):
-            return "the build step fails with the gold patch"
+            return "the build step fails with the gold patch" + _end_of_log(last)
         if self.failing:
             return f"the gold patch fails {some(self.failing)}"
         absent = [name for name in self.listed if name not in self.best]
         if set(absent) & set(task.fail_to_pass) or len(absent) > max(2, len(task.pass_to_pass) // 20):
-            return f"the gold run lacks {some(absent)}"
+            return f"the gold run lacks {some(absent)}" + ("" if last.seen else _end_of_log(last))
         skipped = [name for name in task.fail_to_pass if set(self.best[name]) == {"SKIPPED"}]
         return f"the gold run skips {some(skipped)}" if skipped else ""
 

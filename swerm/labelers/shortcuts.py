@@ -127,10 +127,11 @@ def steer_unittest(plan: Plan, module: "Any", after: "Any", is_outermost: "Any")
     if not plan.runs_alone:
         return
     run_all = module.TextTestRunner.run
+    suites = []  # type: list[int]
 
     def run(runner: "Any", test: "Any") -> "Any":
-        module.TextTestRunner.run = run_all  # The runners that tests start are left alone.
-        if hasattr(test, "_tests"):
+        suites.append(id(test))
+        if len(suites) == 1 and hasattr(test, "_tests"):  # The runners that tests start are left alone.
             _keep_fail_to_pass(plan, test)
         return run_all(runner, test)
 
