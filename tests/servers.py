@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -166,6 +167,13 @@ class Provider:
 
 def failure(status, message):
     return status, {"error": {"message": message}}
+
+
+def calling(tool, **arguments):
+    """A reply that calls one of a scaffold's own tools."""
+    function = {"name": tool, "arguments": json.dumps(arguments)}
+    call = {"id": f"call_{uuid.uuid4().hex}", "type": "function", "function": function}
+    return {"role": "assistant", "content": f"Next, {tool}.", "tool_calls": [call]}
 
 
 def replay(patch):

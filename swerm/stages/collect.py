@@ -1,8 +1,10 @@
 """The stage of live rollouts."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import polars as pl
 
@@ -12,13 +14,14 @@ from swerm.collectors.rollouts.unjudged import retire_unjudged
 from swerm.collectors.tasks import Selection
 from swerm.errors import UserError, require_extra
 from swerm.labelers.grader import Grader
-from swerm.recipe import Recipe
+from swerm.recipe import Policy, Recipe
 from swerm.sandboxes import open_engine
 from swerm.stages.discard import retire_idle_rollouts
 from swerm.stages.label import label
 from swerm.store import Store, index
 from swerm.store.lease import Lease
 
+logger = logging.getLogger(__name__)
 # For an estimate, until the store has rollouts of the policy: 40 steps whose context grows to 50,000 tokens.
 ASSUMED_TOKENS = (1_000_000, 10_000)
 
@@ -70,10 +73,23 @@ def check_policies(recipe: Recipe) -> None:
             )
 
 
+def _with_policies(recipe: Recipe, change: Callable[[Policy], Policy]) -> Recipe:
+    return recipe.model_copy(update={"policies": tuple(map(change, recipe.policies))})
+
+
+def _pinned_if_present(policy: Policy) -> Policy:
+    """An estimate is wanted before an agent's files are fetched, just as before its key is."""
+    if policy.scaffold_folder and not Path(policy.scaffold_folder).exists():
+        logger.warning(f"Policy {policy.name} cannot run until its scaffold is in {policy.scaffold_folder}.")
+        return policy.model_copy(update={"scaffold_version": policy.scaffold_version or "absent"})
+    return pinned(policy)
+
+
 def dry_run(recipe: Recipe, selection: Selection) -> Estimate:
     require_extra("agent", "Estimating the cost")
     from swerm.collectors.rollouts.gateway.prices import price
 
+    recipe = _with_policies(recipe, _pinned_if_present)
     store = Store(recipe.store, create=True)
     plans = next_run(plan(recipe, selection, store), recipe.collect)
     plans = [task_plan for task_plan in plans if not task_plan.unusable]
@@ -120,7 +136,7 @@ def _claimed(recipe: Recipe, selection: Selection) -> dict[str, set[str]]:
 
 def fill_slots(recipe: Recipe, selection: Selection, execute: Callable[..., Tally] = roll_out_here) -> Collected:
     store = Store(recipe.store, create=True)
-    recipe = recipe.model_copy(update={"policies": tuple(map(pinned, recipe.policies))})
+    recipe = _with_policies(recipe, pinned)
     with Lease(store, _claimed(recipe, selection)) as lease:
         retire_idle_rollouts(store)
         retire_unjudged(store, recipe, selection)

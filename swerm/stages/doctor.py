@@ -131,11 +131,14 @@ def _local_checks(recipe: Recipe, train: bool) -> Iterator[Check]:
         yield "the engine", partial(_engine, recipe.sandbox)
     if recipe.policies:
         yield "policies and their keys", partial(check_policies, recipe)
+    builds = recipe.goal == "dataset"
+    if recipe.policies and builds:
         yield "the places of the outputs", partial(check_places, recipe, train)
     if recipe.publish:
         yield "a Hub token", _token
         yield "the Hub repository", partial(_destination, recipe.publish)
-    yield "the tokenizer", lambda: Tokenizer(recipe.tokenizer)
+    if builds:
+        yield "the tokenizer", lambda: Tokenizer(recipe.tokenizer)
     if train and recipe.train:
         yield "the model's window", partial(_window, recipe, recipe.train.model)
     yield "the store", partial(Store, recipe.store, create=True)
@@ -154,7 +157,7 @@ def doctor(recipe: Recipe | None) -> Iterator[Finding]:
         checks.append(("the engine", partial(_engine, Sandboxes())))
     else:
         checks += _local_checks(recipe, train=True)
-        checks.append(("the split", partial(_split, recipe)))
+        checks += [("the split", partial(_split, recipe))] if recipe.goal == "dataset" else []
         checks += [(f"the endpoint of {p.name}", partial(_endpoint, p)) for p in recipe.policies if p.endpoint]
         checks += [(f"a trial call of {p.name}", partial(_trial_call, p, recipe.collect)) for p in recipe.policies]
         installed = [policy for policy in recipe.policies if policy.scaffold != scaffolds.DEFAULT]

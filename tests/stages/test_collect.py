@@ -181,7 +181,7 @@ def test_doctor_names_what_is_wrong(example, provider, toy, tmp_path, swerm):
 
 
 def test_a_small_copy_of_the_papers_recipe(runnable, toy, tmp_path, swerm):
-    """Only the places change: task files for Hub ids, a scripted server for the providers, a toy for the model."""
+    """It has task files for Hub ids, a scripted server and one quick scaffold for the policies, and a toy model."""
     import tomllib
 
     from datasets import load_dataset
@@ -207,7 +207,8 @@ def test_a_small_copy_of_the_papers_recipe(runnable, toy, tmp_path, swerm):
                 "samples": 2 if source.get("split") else 1,
             }
         for own in recipe["policies"]:
-            own.pop("api_key_env", None)
+            for key in ("api_key_env", "scaffold", "scaffold_folder"):
+                own.pop(key, None)
             own |= {"endpoint": f"{server.url}/v1", "model": own["name"].title(), "concurrency": 1}
         recipe["mix"] |= {"tokenizer": toy / "moe", "total": 3, "exclude": [recipe["sources"][-1]["tasks"]]}
         path = write_recipe(tmp_path, **recipe)

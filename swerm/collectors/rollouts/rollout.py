@@ -41,6 +41,11 @@ class Agent:
         folders = scaffold.install(engine)
         for folder in folders:
             _refuse_answers(folder, policy, recipe)
+        if policy.scaffold_version not in (None, scaffold.version):
+            raise UserError(
+                f"Policy {policy.name} is to run version {policy.scaffold_version} of {policy.scaffold}, but its files "
+                f"on this machine make version {scaffold.version}. Restore them, or change `scaffold_version`."
+            )
         return cls(policy, scaffold, folders)
 
     def open_gateway(

@@ -8,7 +8,7 @@ from pathlib import Path
 from swerm.collectors.rollouts.gateway import Gateway, wire
 from swerm.collectors.rollouts.scaffolds import folders
 from swerm.collectors.rollouts.scaffolds.base import Episode, refuse_keys, request_for
-from swerm.collectors.rollouts.scaffolds.environments import Environment, environment
+from swerm.collectors.rollouts.scaffolds.environments import Contents, Environment, environment
 from swerm.collectors.rollouts.scaffolds.sandboxed import Program, run_program
 from swerm.errors import UserError
 from swerm.recipe import Policy
@@ -34,16 +34,16 @@ class Command:
     @cached_property
     def _environment(self) -> Environment:
         """The relay needs a Python, which a task's image may lack."""
-        folders.check_pin(self._policy, self.version)
-        return environment("relay")
+        return environment(Contents("relay"))
 
     def install(self, engine: Engine) -> Sequence[Path]:
         return [self._environment.folder, self._folder]
 
     def run(self, task: Task, workspace: Workspace, gateway: Gateway) -> Episode:
         script = (
-            f"export SWERM_AGENT={shlex.quote(str(self._folder))} OPENAI_MODEL={wire.MODEL}\n"
-            'export OPENAI_BASE_URL="$SWERM_GATEWAY" OPENAI_API_KEY="$SWERM_TOKEN"\n'
+            f"export SWERM_AGENT={shlex.quote(str(self._folder))}\n"
+            f"export SWERM_RUN={shlex.quote(str(self._environment.runner))}\n"
+            f'export OPENAI_BASE_URL="$SWERM_GATEWAY" OPENAI_API_KEY="$SWERM_TOKEN" OPENAI_MODEL={wire.MODEL}\n'
             f"{self._command}"
         )
         return run_program(Program(self._environment, script), request_for(task, workspace), workspace, gateway)

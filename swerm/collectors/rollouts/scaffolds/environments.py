@@ -25,9 +25,12 @@ logger = logging.getLogger(__name__)
 INSIDE = Path(__file__).with_name("inside")
 """The files that run in the sandbox."""
 _SYSROOTS = {"x86_64": "sysroot_linux-64", "aarch64": "sysroot_linux-aarch64"}
-_PROGRAMS = ("python 3.12.*", "tmux 3.*", "uv")
+_PROGRAMS = ("python 3.12.*", "tmux 3.*", "libstdcxx", "uv")
 _C_LIBRARY_VERSION = "2.39"
 _READY = "ready"
+_SOURCE_SUFFIXES = (".py", ".pyx", ".pxi", ".c", ".cpp")
+_LAYOUT = 1
+"""Rises when environments are built in another way, so that hosts build theirs again."""
 # launch.sh sets these two variables for tmux itself. The agent's shell must not inherit them.
 _TMUX_SETTINGS = "set-environment -gu LOCPATH\nset-environment -gu TERMINFO\n"
 
@@ -42,48 +45,60 @@ class Environment:
         return [str(self.folder / "launch/python"), "-I", "-X", "utf8"]
 
     @property
+    def runner(self) -> Path:
+        """Starts any Linux program with this environment's C and C++ libraries."""
+        return self.folder / "launch/run"
+
+    @property
     def tmux(self) -> Path:
         """It is alone in its folder, so that the folder can go on the PATH."""
         return self.folder / "launch-tmux/tmux"
 
 
-def environment(
-    name: str,
-    requirements: Sequence[str] = (),
-    *,
-    version: str = "",
-    add_files: Callable[[Path], None] = lambda folder: None,
-) -> Environment:
-    """Builds the environment, unless this host has it. `version` must change with whatever `add_files` adds."""
+@dataclass(frozen=True)
+class Contents:
+    """What an environment holds besides Python and tmux."""
+
+    name: str
+    requirements: Sequence[str] = ()
+    check: str = "pass"
+    """Python code that fails if the agent cannot be imported. It runs in the environment's folder."""
+    add_files: Callable[[Path], None] = lambda folder: None
+    files_version: str = ""
+    """It must change with whatever `add_files` adds."""
+
+
+def environment(contents: Contents) -> Environment:
+    """Builds the environment, unless this host has it. Raises UserError."""
     if sys.platform != "linux" or platform.machine() not in _SYSROOTS:
-        raise UserError(f"The scaffold {name} needs a Linux host with an x86-64 or ARM64 processor.")
-    launcher = (INSIDE / "launch.sh").read_text()
-    key = fingerprint(platform.machine(), _PROGRAMS, _C_LIBRARY_VERSION, launcher, list(requirements), version)
-    folder = cache_folder().absolute() / "scaffolds" / f"{name}-{key[:12]}"
+        raise UserError(f"The scaffold {contents.name} needs a Linux host with an x86-64 or ARM64 processor.")
+    base = (_LAYOUT, platform.machine(), _PROGRAMS, _C_LIBRARY_VERSION, (INSIDE / "launch.sh").read_text())
+    key = fingerprint(base, list(contents.requirements), contents.files_version)
+    folder = cache_folder().absolute() / "scaffolds" / f"{contents.name}-{key[:12]}"
     if (folder / _READY).exists():
         return Environment(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_name(f"{folder.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Another run may be building it.
         if not (folder / _READY).exists():
-            logger.warning(f"Setting up {name} in {folder}. This is done once, and takes a minute or two.")
-            _build(Environment(folder), name, requirements, add_files)
+            logger.warning(f"Setting up {contents.name} in {folder}. This is done once, and can take a minute.")
+            _build(Environment(folder), contents)
     return Environment(folder)
 
 
-def _build(built: Environment, name: str, requirements: Sequence[str], add_files: Callable[[Path], None]) -> None:
-    folder = built.folder
-    shutil.rmtree(folder, ignore_errors=True)  # A build that was killed left this.
+def _build(built: Environment, contents: Contents) -> None:
+    folder, name = built.folder, contents.name
+    shutil.rmtree(folder, ignore_errors=True)  # A build that was killed may have left this.
     try:
         _install_programs(folder, name)
         _add_launchers(built)
-        if requirements:
-            install = ["pip", "install", "--quiet", "--python", folder / "bin/python", "--", *requirements]
-            _run(name, folder, [folder / "bin/uv", *install])
-        add_files(folder)
-        _run(name, folder, [*built.python, "-c", "import http.server"])  # This tries the launcher.
-        if requirements:
-            _compile(folder)
+        if contents.requirements:
+            install = [str(folder / "bin/uv"), "pip", "install", "--quiet", "--python", str(folder / "bin/python")]
+            _run(name, folder, [*install, "--", *contents.requirements])
+            _keep_only_bytecode(folder)
+        contents.add_files(folder)
+        # A sandbox cannot write here, so this also caches the bytecode of what the relay and the agent import.
+        _run(name, folder, [*built.python, "-c", f"import http.server, json, pathlib, subprocess\n{contents.check}"])
         (folder / _READY).touch()
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
@@ -110,24 +125,28 @@ def _install_programs(folder: Path, name: str) -> None:
 
 
 def _add_launchers(built: Environment) -> None:
-    for launcher in (Path(built.python[0]), built.tmux):
-        launcher.parent.mkdir()
+    for launcher in (Path(built.python[0]), built.runner, built.tmux):
+        launcher.parent.mkdir(exist_ok=True)
         shutil.copyfile(INSIDE / "launch.sh", launcher)
         launcher.chmod(0o755)
     (built.folder / "tmux.conf").write_text(_TMUX_SETTINGS)
 
 
-def _compile(folder: Path) -> None:
-    """A read-only environment cannot cache its bytecode, and imports take twice as long without it.
+def _keep_only_bytecode(folder: Path) -> None:
+    """An agent's libraries include projects that tasks come from, at versions in which their bugs are fixed.
 
-    The exit code is ignored, since packages hold templates and samples that are not valid Python.
+    So a search of the sandbox must not find their source. Bytecode also halves the time of the agent's imports.
     """
-    command = [str(folder / "bin/python"), "-I", "-m", "compileall", "-qq", "-j0", str(folder)]
-    subprocess.run(command, capture_output=True, check=False)
+    packages = next(folder.glob("lib/python3.*/site-packages"))
+    compile_all = [str(folder / "bin/python"), "-I", "-m", "compileall", "-qq", "-b", "-j0", str(packages)]
+    subprocess.run(compile_all, capture_output=True, check=False)  # Some packages hold samples that do not compile.
+    for path in packages.rglob("*"):
+        if path.suffix in _SOURCE_SUFFIXES and path.is_file():
+            path.unlink()
 
 
-def _run(name: str, folder: Path, command: Sequence[str | Path]) -> None:
+def _run(name: str, folder: Path, command: Sequence[str]) -> None:
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         said = mask(" ".join(done.stderr.split()))[-600:]
-        raise UserError(f"Could not set up the scaffold {name}: {said} Check its version, and the network.")
+        raise UserError(f"Could not set up the scaffold {name}: {said} Check its settings, and the network.")

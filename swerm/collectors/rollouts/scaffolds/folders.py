@@ -58,11 +58,3 @@ def digest_of(policy: Policy, root: Path, files: Iterable[Path], settings: str) 
     for path in files:
         add(str(path.relative_to(root)), os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes())
     return digest.hexdigest()[:12]
-
-
-def check_pin(policy: Policy, version: str) -> None:
-    if policy.scaffold_version not in (None, version):
-        raise UserError(
-            f"Policy {policy.name} is to run version {policy.scaffold_version} of {policy.scaffold}, but its files "
-            f"on this machine make version {version}. Restore them, or change `scaffold_version`."
-        )

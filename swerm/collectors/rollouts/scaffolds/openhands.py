@@ -8,7 +8,7 @@ from pathlib import Path
 
 from swerm.collectors.rollouts.gateway import Gateway
 from swerm.collectors.rollouts.scaffolds.base import MALFORMED_REPLIES, Episode, refuse_keys, request_for
-from swerm.collectors.rollouts.scaffolds.environments import INSIDE, Environment, environment
+from swerm.collectors.rollouts.scaffolds.environments import INSIDE, Contents, Environment, environment
 from swerm.collectors.rollouts.scaffolds.sandboxed import Ending, Program, run_program
 from swerm.errors import UserError
 from swerm.recipe import Policy
@@ -17,6 +17,7 @@ from swerm.sandboxes.base import Engine
 from swerm.sandboxes.workspace import Workspace
 
 VERSION = "1.58.2"
+_CHECK = "from openhands.tools.preset.default import get_default_tools; get_default_tools(enable_browser=False)"
 _OWN_ENDINGS = {"finished": Ending(finished=True), "stuck": Ending(), "no_action": Ending(is_malformed=True)}
 
 
@@ -30,7 +31,8 @@ class OpenHands:
 
     @cached_property
     def _environment(self) -> Environment:
-        return environment("openhands", [f"openhands-sdk=={self.version}", f"openhands-tools=={self.version}"])
+        requirements = [f"openhands-sdk=={self.version}", f"openhands-tools=={self.version}"]
+        return environment(Contents("openhands", requirements, _CHECK))
 
     def install(self, engine: Engine) -> Sequence[Path]:
         return [self._environment.folder]

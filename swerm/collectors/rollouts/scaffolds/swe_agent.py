@@ -15,7 +15,7 @@ from swerm.collectors.imports.formats.endings import why_cut_short
 from swerm.collectors.rollouts.gateway import Gateway
 from swerm.collectors.rollouts.scaffolds import folders
 from swerm.collectors.rollouts.scaffolds.base import Episode, refuse_keys
-from swerm.collectors.rollouts.scaffolds.environments import INSIDE, Environment, environment
+from swerm.collectors.rollouts.scaffolds.environments import INSIDE, Contents, Environment, environment
 from swerm.collectors.rollouts.scaffolds.sandboxed import Ending, Program, run_program
 from swerm.errors import UserError
 from swerm.recipe import Policy
@@ -26,6 +26,14 @@ from swerm.sandboxes.workspace import Workspace
 # Only these reach a sandbox. The rest of a checkout can hold keys in .env, and the patches of earlier runs.
 _PARTS = ("sweagent", "config", "tools")
 _COPY = "checkout"
+# It also tries the config, so that a mistake in it is found before any sandbox starts.
+_CHECK = f"""
+import os, sys
+os.environ["SWE_AGENT_TRAJECTORY_DIR"] = "."
+sys.path.insert(0, "{_COPY}")
+from sweagent.run.run_single import RunSingleConfig
+RunSingleConfig(agent=json.load(open("{_COPY}/agent.json")) | dict(model=dict(name="openai/policy")))
+"""
 
 
 def _own_ending(exit_status: str) -> Ending | None:
@@ -81,8 +89,7 @@ class SweAgent:
 
     @cached_property
     def _environment(self) -> Environment:
-        folders.check_pin(self._policy, self.version)
-        return environment("swe-agent", self._requirements, version=self.version, add_files=self._copy_into)
+        return environment(Contents("swe-agent", self._requirements, _CHECK, self._copy_into, self.version))
 
     def install(self, engine: Engine) -> Sequence[Path]:
         if not engine.isolates:
