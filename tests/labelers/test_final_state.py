@@ -114,13 +114,14 @@ def test_a_dockerfiles_folder_user_and_entry_point_hold(client, judges, tmp_path
         WORKDIR /tmp
         USER nobody
         ENTRYPOINT ["bash", "/start.sh"]"""
+    start = f'(for _ in {{1..200000}}; do :; done; {SERVE}) &\nexec "$@"'  # Its server is slow to come up.
     task = harbor_task(
         tmp_path / "task",
         image=None,
-        files={"environment/Dockerfile": dockerfile, "environment/start.sh": f'{SERVE}\nexec "$@"'},
+        files={"environment/Dockerfile": dockerfile, "environment/start.sh": start},
         check=f'{ASK} && [ "$(cat who)" = "nobody /tmp task" ] && [ "$(id -un) $FOR" = "root tests" ]',
         solve='echo "$(id -un) $PWD $FOR" >/dev/stdout | cat >who',
-        environment={"env": {"FOR": "task"}, "healthcheck": {"command": ASK, "interval_sec": 0.1}},
+        environment={"env": {"FOR": "task"}, "healthcheck": {"command": ASK, "retries": 1}},
         verifier={"user": 0, "env": {"FOR": "tests"}},
     )
     control = judges.of(task).control(task)

@@ -91,6 +91,7 @@ class TaskSandbox:
         as_image_user = self._workspace("", {})
         if self._defaults.entrypoint:
             _answered(as_image_user.run(f"set -- {shlex.join(self._defaults.entrypoint)}\n{_ENTRYPOINT}", 60))
+            self._call("settle")
         if self._settings.environment.healthcheck:
             _wait_until_healthy(as_image_user, self._settings.environment.healthcheck)
 
@@ -115,7 +116,9 @@ class TaskSandbox:
 
     def test(self, needs: frozenset[Need]) -> ScriptRun:
         """Runs the test script, which writes its reward to a folder whose name the agent could not know."""
-        if Need.PROCESSES not in needs:
+        if Need.PROCESSES in needs:
+            self._call("settle")
+        else:
             self._box.end_processes()
         self.set_network(Need.TESTS_NETWORK in needs)
         left_behind = self.rewards_in_harbors_logs()

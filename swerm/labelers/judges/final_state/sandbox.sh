@@ -15,8 +15,8 @@ unpack_into() {
     mkdir -p "$1" && tar -xf "$SWERM_IO/upload.tar" -C "$1" && rm "$SWERM_IO/upload.tar"
 }
 
-# Succeeds if anything runs but this script and the shells above it.
-anything_else_runs() {
+# Succeeds if a process other than this script and the shells above it is in one of the states that $1 lists.
+any_process_in() {
     local ours=" " pid=$BASHPID stat state file
     while [ "$pid" != 0 ]; do
         ours+="$pid "
@@ -26,16 +26,29 @@ anything_else_runs() {
     for file in /proc/[0-9]*/stat; do
         read -r stat 2>/dev/null <"$file" || continue
         read -r state _ <<<"${stat##*) }"
-        [[ $state == Z || $ours == *" ${stat%% *} "* ]] || return 0
+        [[ $1 != *"$state"* || $ours == *" ${stat%% *} "* ]] || return 0
     done
     return 1
 }
 
-# The same, but a process that is about to end does not count.
+# Succeeds if a process lives on. One that is about to end does not count.
 anything_keeps_running() {
     for _ in 1 2 3 4 5; do
-        anything_else_runs || return 1
+        any_process_in RSDT || return 1
         sleep 0.1
+    done
+}
+
+# Waits until no process is busy, or for ten seconds. A server that has just been started is listening by then.
+settle() {
+    local quiet_looks=0 deadline=$((SECONDS + 10))
+    while ((quiet_looks < 3 && SECONDS < deadline)); do
+        if any_process_in RD; then
+            quiet_looks=0
+        else
+            quiet_looks=$((quiet_looks + 1))
+        fi
+        sleep 0.05
     done
 }
 
