@@ -33,7 +33,7 @@ def test_rollouts_are_labelled_and_none_is_paid_for_twice(client, tmp_path, swer
     recipe = harbor_recipe(tmp_path, commands)
     first = swerm("collect", recipe)
     assert first.code == 0 and "several steps" in first.err and "left no reward" in first.err
-    assert "nothing to do" in swerm("collect", recipe).out and swerm("label", recipe).code == 0
+    assert "Collect: nothing to do" in swerm("collect", recipe).out and swerm("label", recipe).code == 0
     assert labels(tmp_path) == {"right": True, "wrong": False, "wrecked": None}
     write_task(tmp_path / "tasks/right", check="grep -qx hi greeting", solve="echo hi >greeting")
     assert "Collect: 1 rollouts" in swerm("collect", recipe).out  # Only a new sandbox can meet the new tests.
