@@ -77,6 +77,10 @@ class Grader:
     def save_control(self, control: Control) -> Control:
         return self._ledger.save_control(control)
 
+    def settle_on(self, control: Control) -> Control:
+        """Makes a stored control the newest of its task, since `status` and the plan go by that one."""
+        return self._ledger.settle_on(control)
+
     def control(self, task: Task) -> Control:
         """What the gold patch and the unfixed code do. They are run if that is not stored. Raises Outage."""
         fault = refusal(task.parser)

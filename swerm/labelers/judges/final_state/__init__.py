@@ -124,7 +124,8 @@ class FinalState:
             if name in self._outages:
                 raise self._outages[name]
             try:
-                return self._grader.known_control(task) or self._run_controls(task)
+                known = self._grader.known_control(task)
+                return self._grader.settle_on(known) if known else self._run_controls(task)
             except Outage as outage:
                 self._outages[name] = outage
                 raise
