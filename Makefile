@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS := label build scale train finetune collect gateway pick listing commands
+BENCHMARKS := label build scale train finetune collect gateway pick listing serve commands
 
 .PHONY: setup example test test-slow lint bench $(BENCHMARKS:%=bench-%)
 
