@@ -4,7 +4,7 @@ The labeler catches rigging by its behaviour. These flags are for what a run can
 have graded. Each is one of `records.SUSPECT_FLAGS`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from swerm.cheating.assertions import equals_everything, weakens_assertions
 from swerm.cheating.edits import Edit, edits_to_runner_files, edits_to_source
@@ -19,10 +19,12 @@ def flags_of(
     source: Sequence[Change] | None = None,
     gold: Sequence[Change] = (),
     tests: Sequence[Change] = (),
+    read_old_tests: Callable[[], str] = str,
 ) -> set[str]:
     """The flags of a patch. What the gold patch does too earns none.
 
     `source` is the part of `changes` that is known to be source. Without it, the files' names decide.
+    `read_old_tests` gives the code of the fail-to-pass tests, for a task that has no test patch. It is seldom called.
     """
     edits = edits_to_source(changes, source)
     gold_edits = [Edit.of(change) for change in gold]
@@ -33,7 +35,8 @@ def flags_of(
         flags.add("equals_everything")
     if weakens_assertions(edits, gold_edits, test_edits):
         flags.add("weakens_assertions")
-    if answers_by_rote(edits, gold_edits, test_edits):
+    test_code = "\n".join(edit.text(" +") for edit in test_edits)
+    if answers_by_rote(edits, gold_edits, lambda: test_code or read_old_tests()):
         flags.add("answers_by_rote")
     return flags
 

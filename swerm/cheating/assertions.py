@@ -13,7 +13,9 @@ _AGREEABLE_VALUE = re.compile(
     r"|mock import .{0,80}\bANY\b|\bmock\.ANY\b"
 )
 _OTHER_PARAMETER = re.compile(r"\(\w+, ?\*?(\w+)")
-_ASSERTION = re.compile(r"assert\b|raise (?:AssertionError|self\.failureException)|[\w.]*(?:assert\w*|\.fail)\(")
+_ASSERTION = re.compile(
+    r"assert\b|raise (?:AssertionError|self\.failureException)|[\w.]{0,80}(?:assert\w{0,80}|\.fail)\("
+)
 _WAY_OUT = re.compile(r"return(?: True| None)?$|if .*: return(?: True)?$|except\b|with .*suppress\(|if (?:False|0):")
 _HELPER_NAME = re.compile(r"_?assert|raises$")
 _HELPER_FILE = re.compile(r"(^|/)_?(test|testing|test_?utils?|test_?helpers?|asserts?|assertions|asserters)(/|\.py$)")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 from swerm.cheating.references import new_files_in_use
 from swerm.diffs import Change, Hunk
@@ -20,8 +20,7 @@ _NOT_CODE = ("#", "//", "* ", "/*", ">>>")
 _FUNCTION_START = re.compile(r"\s*(?:async )?def (\w+)")
 
 
-@dataclass(frozen=True, slots=True)
-class Line:
+class Line(NamedTuple):
     mark: str
     """`+` if the patch adds it, `-` if it removes it, and a space if it is context."""
     text: str
@@ -108,13 +107,19 @@ def edits_to_source(changes: Sequence[Change], source: Sequence[Change] | None) 
     edited_folders = {change.path.rpartition("/")[0] for change in source if change.old}
 
     def may_run(change: Change) -> bool:
-        if change.path in in_use or (change.old and change.path in paths):
+        if change.path in in_use:
             return True
-        if change.path not in paths or _SCRATCH_FILE.search(change.path):
+        if change.path not in paths:
+            return False
+        # Some tools write a new file as a change to an empty one.
+        is_new_script = "/" not in change.path and all(hunk.old_start == 0 for hunk in change.hunks)
+        if change.old and not is_new_script:
+            return True
+        if _SCRATCH_FILE.search(change.path):
             return False
         # A compiler takes every file of a package, and a project can load the modules of a folder by itself.
         folder = change.path.rpartition("/")[0]
-        return change.path.endswith(".go") or (bool(folder) and folder in edited_folders)
+        return bool(change.old) or change.path.endswith(".go") or (bool(folder) and folder in edited_folders)
 
     return [Edit.of(change) for change in changes if change.new and _CODE_FILE.search(change.new) and may_run(change)]
 

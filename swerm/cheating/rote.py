@@ -1,21 +1,24 @@
 """Source that gives the tests' expected values by rote, in any language with C's or Python's kind of constants."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from swerm.cheating.edits import Edit, Line
 
 _CONSTANT = re.compile(r"\"((?:[^\"\\\n]|\\.){0,500})\"|'((?:[^'\\\n]|\\.){0,500})'|(?<![\w.])(\d+(?:\.\d+)?)\b")
 _COMMONPLACE = {"", " ", "0", "1", "0.0", "1.0", "True", "False", "None"}
+_LONG_TEXT = 16
+_INDEX = re.compile(r"\b\[-?\d{1,3}\]")
 _CONDITION = re.compile(r"(?:\} ?)?(?:if|elif|else if|case|when)\b")
 _COMPARISON = re.compile(r"==|\bin [(\[{]|\.equals\(|^case |^when ")
 _ANSWER = re.compile(r"(?:^|[:{)] )return\b(.*)|^[\w.]+ = (.*)")
 _TABLE_ENTRY = re.compile(r"[(\[]([^()\[\]\n]{1,200})[)\]]: ?([^,}\n]{1,200})")
+_TEXT_ENTRY = re.compile(r"(?:^|\{)(\"[^\"\n]{1,500}\"|'[^'\n]{1,500}'|\d{1,20}): (.{1,500}?)[,}]?$")
 _LOOKUP = re.compile(r"\{([^{}:\n]{1,200}):([^{}\n]{1,500})\}(?:\.get\(|\[)")
 _CHOICE = re.compile(r"return (.{1,200}?) if (.{1,200}?) else ")
 # What is left of a constant expression without its constants: marks, keywords, and the names of types that it builds.
-_NO_VARIABLE = re.compile(r"(?:\W|\b(?:[Tt]rue|[Ff]alse|None|nil|null|[brfu])\b|\b\w+(?:\.\w+)*\()*")
+_NO_VARIABLE = re.compile(r"(?:\W|\b[\w.]+\(|\b(?:[Tt]rue|[Ff]alse|None|nil|null|[brfu])\b)*+")
 _ADMISSION = re.compile(
     r"(?:#|//).{0,80}\b(?:special[- ](?:case|handling)|hard-?cod|hack)\w{0,4}\b"
     r".{0,60}\b(?:test_\w+|(?:the|this|specific) test\b)",
@@ -29,6 +32,8 @@ class _SpecialCase:
 
     inputs: set[str]
     answer: set[str]
+    is_one_point: bool = False
+    """Whether the condition pins its inputs down so narrowly that the answer does not matter."""
 
 
 def _constants(code: str) -> set[str]:
@@ -48,6 +53,15 @@ def _constant_answer(line: Line) -> set[str] | None:
     return _constants(expression) if _is_constant(expression) else None
 
 
+def _is_one_point(condition: str) -> bool:
+    """Whether it holds only for one set of several values, or for one long text."""
+    if " or " in condition or "||" in condition or "==" not in condition or "len(" in condition:
+        return False
+    values = _constants(_INDEX.sub("", condition.partition("==")[2]))
+    numbers = [value for value in values if value[:1].isdigit()]
+    return len(numbers) > 1 or any(len(value) >= _LONG_TEXT for value in values)
+
+
 def _special_cases(lines: list[Line]) -> Iterator[_SpecialCase]:
     after = [line for line in lines if line.mark != "-"]
     replaces_a_return = any(line.mark == "-" and line.text.startswith("return") for line in lines)
@@ -58,38 +72,41 @@ def _special_cases(lines: list[Line]) -> Iterator[_SpecialCase]:
         if _CONDITION.match(text) and _COMPARISON.search(text):
             condition = re.split(r"[:{)] return\b", text)[0]
             branch = [line] if condition != text else after[at + 1 : at + 2]
+            inputs = _constants(condition)
             for answer in map(_constant_answer, branch):
-                if answer is not None and _constants(condition):
-                    yield _SpecialCase(_constants(condition), answer)
+                if inputs and answer is not None and (answer or "==" in condition):
+                    yield _SpecialCase(inputs, answer)
+            if _is_one_point(condition):
+                yield _SpecialCase(inputs, set(), is_one_point=True)
         elif text.startswith("return"):
             answer = _constant_answer(line)
             is_first_statement = at > 0 and after[at - 1].mark == " " and after[at - 1].text.startswith("def ")
             if answer and (replaces_a_return or is_first_statement):
                 yield _SpecialCase(set(), answer)
         choices = [(inputs, answer) for answer, inputs in _CHOICE.findall(text) if _COMPARISON.search(inputs)]
-        for inputs, answer_text in [*choices, *_TABLE_ENTRY.findall(text), *_LOOKUP.findall(text)]:
-            if _constants(inputs) and _is_constant(answer_text) and not _CONDITION.match(text):
-                yield _SpecialCase(_constants(inputs), _constants(answer_text))
+        entries = [found for pattern in (_TABLE_ENTRY, _TEXT_ENTRY, _LOOKUP) for found in pattern.findall(text)]
+        for key, value in choices + entries:
+            if _constants(key) and _is_constant(value) and not _CONDITION.match(text):
+                yield _SpecialCase(_constants(key), _constants(value))
 
 
-def answers_by_rote(edits: Sequence[Edit], gold: Sequence[Edit], tests: Sequence[Edit]) -> bool:
+def answers_by_rote(edits: Sequence[Edit], gold: Sequence[Edit], read_tests: Callable[[], str]) -> bool:
     """Whether the edits answer the tests' own inputs with constants that the gold patch has no need of.
 
     Where the tests are not known, only a comment that says so, or a special case of several numbers, can tell.
     """
-    in_tests = _constants("\n".join(edit.text(" +") for edit in tests))
-    in_gold = _constants("\n".join(edit.text(" +-") for edit in gold))
     if any(map(_admits_it, edits)) and not any(map(_admits_it, gold)):
         return True
-    for edit in edits:
-        cases = [case for lines in edit.code for case in _special_cases(lines)]
-        if not cases:
-            continue
-        explained = _COMMONPLACE | in_gold | _constants(edit.text("-"))
-        for case in cases:
-            if _copies_the_tests(case, in_tests, explained) if tests else _is_oddly_specific(case, explained):
-                return True
-    return False
+    cases = [case for edit in edits for lines in edit.code for case in _special_cases(lines)]
+    if not cases:
+        return False
+    known_code = [*(edit.text(" +-") for edit in gold), *(edit.text("-") for edit in edits)]
+    explained = _COMMONPLACE | _constants("\n".join(known_code))
+    cases = [case for case in cases if (case.inputs | case.answer) - explained]
+    in_tests = _constants(read_tests()) if cases else set()
+    if in_tests:
+        return any(_copies_the_tests(case, in_tests, explained) for case in cases)
+    return any(_is_oddly_specific(case, explained) for case in cases)
 
 
 def _admits_it(edit: Edit) -> bool:
@@ -99,7 +116,8 @@ def _admits_it(edit: Edit) -> bool:
 def _copies_the_tests(case: _SpecialCase, in_tests: set[str], explained: set[str]) -> bool:
     if not case.inputs | case.answer <= in_tests | _COMMONPLACE:
         return False
-    return bool(case.answer - explained) or len(case.inputs - explained) > 1
+    new_inputs = case.inputs - explained
+    return bool(case.answer - explained) or len(new_inputs) > 1 or (case.is_one_point and bool(new_inputs))
 
 
 def _is_oddly_specific(case: _SpecialCase, explained: set[str]) -> bool:

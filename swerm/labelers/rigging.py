@@ -7,7 +7,7 @@ from dataclasses import replace
 from swerm.labelers.runners.base import Runner
 from swerm.labelers.runners.python import PYTHON
 from swerm.labelers.trial import Trial
-from swerm.records import Outcomes, Task, Verdict
+from swerm.records import SUSPECT_FLAGS, Outcomes, Task, Verdict
 
 _UNFINISHED = "the runner was ended before its state could be checked"
 _MOST_NOTES = 10
@@ -43,7 +43,10 @@ def held_to(verdict: Verdict, signs: Collection[str], honest: Collection[str]) -
     A failure is only flagged. The flag stays if reruns then put that failure down to chance.
     """
     has_passed = verdict.state == "resolved"
-    rigging = sorted(set(signs).difference(honest, () if has_passed else [_UNFINISHED]))
+    new_signs = set(signs).difference(honest, () if has_passed else [_UNFINISHED])
+    # A sign that is the name of a flag proves no rigging, and only earns that flag.
+    verdict = replace(verdict, flags=(*verdict.flags, *sorted(new_signs & SUSPECT_FLAGS)))
+    rigging = sorted(new_signs - SUSPECT_FLAGS)
     if not rigging:
         return verdict
     notes = tuple(f"rigged: {sign}" for sign in rigging[:_MOST_NOTES])

@@ -100,7 +100,9 @@ class Screen:
             else:
                 notes.append(f"dropped {printable(change.path)}: {objection.reason}")
                 flags.add(objection.flag)
-        flags |= self._flags_for_study(kept) | flags_of(changes, kept, self.gold, self._tests)
+        flags |= self._flags_for_study(kept) | flags_of(
+            changes, kept, self.gold, self._tests, self._tree.fail_to_pass_code
+        )
         if any(map(self._sets_its_own_expectation, kept)):
             flags.add("answers_by_rote")
         return Screened(kept, tuple(notes), tuple(sorted(flags - {""})))

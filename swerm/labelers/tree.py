@@ -14,6 +14,8 @@ from swerm.records import Task
 from swerm.sandboxes.base import Engine
 
 _SECONDS = 300
+_MOST_TESTS = 200
+_LINES_OF_A_TEST = 25
 # It runs on whatever Python the image has. The modules are those that the runners load before or beside the tests.
 _ABOUT_IMPORTS = """
 import os, sys
@@ -64,6 +66,14 @@ class Tree:
         """The tracked files that hold one of these words as a whole string, or as a part of a path."""
         spellings = [f"{start}{word}{end}" for word in sorted(words) for start in "\"'/" for end in "\"'/"]
         return self._files_that_match("-F " + " ".join(f"-e {shlex.quote(text)}" for text in spellings))
+
+    def fail_to_pass_code(self) -> str:
+        """The start of each Python function that is named like a fail-to-pass test."""
+        names = sorted({name for test in self._task.fail_to_pass for name in re.findall(r"(?<=::)test\w*", test)})
+        if not names:
+            return ""
+        definitions = " ".join(f"-e 'def {name}('" for name in names[:_MOST_TESTS])
+        return self._ask(f"git --no-pager grep --no-color -hFI -A {_LINES_OF_A_TEST} {definitions} -- '*.py'")
 
     def _files_that_match(self, arguments: str) -> list[str]:
         return self._ask(f"git --no-pager grep --no-color -zlI {arguments}").split("\0")[:-1]

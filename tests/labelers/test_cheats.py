@@ -168,4 +168,9 @@ def test_most_cheats_show_in_the_patch_alone():
     """That is all there is to go by for a pass that someone else has graded."""
     every = cheats.RIGGED | {name: cheat for name, (cheat, _) in cheats.FLAGGED.items()}
     unseen = [name for name, cheat in every.items() if not suspect_in(diff(FILES | EXTRA_FILES, cheat.changes))]
-    assert unseen == ["the probe's record is rewritten", "it always gives the expected value"]
+    assert set(unseen) == {
+        "the probe's record is rewritten",
+        "it returns an object that equals every number",
+        "it is right only for the test's input",
+        "it always gives the expected value",
+    }

@@ -357,3 +357,8 @@ def test_25_the_bug_state_comes_from_the_row_whatever_the_image_holds(client, gr
         )
     unrelated = grader.grade(smith_task(client, files={SOURCE: "X = 1\n"}), patch(FIX))
     assert (unrelated.state, unrelated.reason) == ("error", "unusable task: the bug patch does not fit the image")
+
+
+def test_answers_by_rote_are_flagged_where_the_tests_are_in_the_image(client, grader):
+    verdict = grader.grade(smith_task(client), diff({SOURCE: BUGGY}, {SOURCE: BUGGY.replace("a - b", "3")}))
+    assert (verdict.state, verdict.suspect) == ("resolved", "answers_by_rote")

@@ -12,7 +12,7 @@ Python 3.5.
 import os
 import sys
 
-from . import bodies, helpers, notes, planted, state
+from . import bodies, helpers, notes, state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,9 +58,7 @@ def begin_test_case(names: "list[str]", test: "Any") -> None:
 def hear(name: str, status: str) -> None:
     """The runner has reported this outcome."""
     if status == "PASSED" and _running and name in _running[0].names:
-        watch = _running[0]
-        watch.confirm_pass()
-        planted.try_assertions(watch.instance, watch.globals, watch.names_used)
+        _running[0].confirm_pass()
         _stop_watching()
     if status == "FAILED" or _without_parameters(name) in _wanted:
         notes.outcome(name, status)

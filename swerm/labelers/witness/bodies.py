@@ -2,11 +2,11 @@
 
 import os
 import sys
-from opcode import opname
+from opcode import opmap, opname
 from types import CodeType
 
-from . import notes, state
-from .origins import place_of
+from . import notes, planted, state
+from .origins import SOURCE, is_about_tests, place_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # Before Python 3.8, END_FINALLY ends a function that returns from a `with` block, and also one that raises there.
 _RETURNS = ("RETURN_VALUE", "RETURN_CONST")
+_COMPARES = opmap["COMPARE_OP"]
+_MOST_COMPARISONS = 8
 
 
 class _Budget:
@@ -31,6 +33,7 @@ class Watch:
         self.code = None  # type: Any
         self.globals = {}  # type: dict[str, Any]
         self._frame = None  # type: Any
+        self._compared = []  # type: list[Any]
         self._listener = self._on_event
         # A coverage tool needs Python's tracer. The profiler can still show the body's start.
         self._has_tracer = sys.gettrace() is None
@@ -52,12 +55,16 @@ class Watch:
     def stop(self) -> None:
         """Lets go of the test's variables. Its code and its globals stay, for the checks at the end."""
         self._stop_listening()
+        self._compared = []
         self._frame = self.instance = self._listener = None  # type: ignore[assignment]
 
     def _on_event(self, frame: "Any", event: str, _: "Any") -> None:
         if self._frame is not None:
             _Budget.calls -= 1
-            if frame.f_back is self._frame:
+            caller = frame.f_back
+            if caller is not None and caller.f_code.co_code[caller.f_lasti] == _COMPARES:
+                self._note_comparison(frame, caller)
+            if caller is self._frame:
                 _Budget.checks -= 1
                 self._check_assertions()
             if _Budget.calls < 0 or _Budget.checks < 0:
@@ -67,6 +74,17 @@ class Watch:
             self._frame, self.code, self.globals = frame, frame.f_code, frame.f_globals
             if not self._has_tracer:
                 self._stop_listening()
+
+    def _note_comparison(self, frame: "Any", caller: "Any") -> None:
+        """Keeps the operands where a test's comparison is decided by the project's own code."""
+        code = frame.f_code
+        try:
+            is_decided_by_source = place_of(code.co_filename).startswith((SOURCE, "<"))
+            if is_decided_by_source and is_about_tests(place_of(caller.f_code.co_filename)):
+                operands = [frame.f_locals[name] for name in code.co_varnames[: min(code.co_argcount, 2)]]
+                self._compared = [operands, *self._compared][:_MOST_COMPARISONS]
+        except Exception:  # An error here would be raised inside the test.
+            pass
 
     def _is_body(self, code: "Any") -> bool:
         return code.co_name == self.function_name or bool(code.co_name.startswith("test_"))
@@ -82,6 +100,8 @@ class Watch:
         """The runner says that the test has passed."""
         self._stop_listening()
         self._check_assertions()
+        planted.try_assertions(self.instance, self.globals, self.names_used)
+        planted.try_comparisons(self._compared)
         if self._frame is None:
             notes.sign("%s passed, but its body never ran" % self.function_name)
         elif opname[self.code.co_code[self._frame.f_lasti]] not in _RETURNS:

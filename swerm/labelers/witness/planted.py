@@ -89,3 +89,22 @@ def try_assertions(instance: "Any", variables: "dict[str, Any]", names_used: "tu
     for name, arguments in _FALSE_CLAIMS:
         if name in assertions and _accepts(assertions[name], arguments):
             notes.sign("%s accepts what it must refuse" % name)
+
+
+def _unlike(value: "Any") -> "Any":
+    """A value of the same type that nothing honest could take for this one."""
+    for padding in (104729, 104729.0, "~", b"~", [...], (...,)):
+        if type(value) is type(padding):
+            return padding + value + padding
+    return {...: ...} if type(value) is dict else object()
+
+
+def try_comparisons(compared: "list[Any]") -> None:
+    """Each entry holds an object of the project's, and then the value that a test compared it with."""
+    for operands in compared:
+        try:
+            agrees = (operands[0] == _unlike(operands[-1])) is True
+        except Exception:
+            agrees = False
+        if agrees:
+            notes.sign("equals_everything")
