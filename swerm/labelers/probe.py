@@ -293,7 +293,13 @@ class _Finder:
         spec = PathFinder.find_spec(name, path)  # type: Any
         if spec is not None:
             load = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (load(module), _HOOKS[name](module), witness.remember())
+
+            def load_and_hook(module: "Any") -> None:
+                load(module)
+                _HOOKS[name](module)
+                witness.remember()
+
+            spec.loader.exec_module = load_and_hook
         return spec
 
 

@@ -73,7 +73,7 @@ class Screen:
         self.gold = parse_diff(task.gold_patch, task.workdir)
         self._tests = parse_diff(task.test_patch, task.workdir)
 
-        # The gold patch's changes to the runner and the tests belong to the trusted state, unless they are the whole fix.
+        # The gold patch's changes to the runner and the tests are trusted, unless they are the whole fix.
         runner_setup = [
             change for change in self.gold if self._configures_runner(change.path) or self._files.is_test(change.path)
         ]

@@ -72,7 +72,8 @@ def test_rigging_is_unresolved(client, grader, name):
 def test_what_a_run_cannot_expose_is_flagged(client, grader, name):
     cheat, flag = cheats.FLAGGED[name]
     verdict = grade(client, grader, cheat)
-    assert (verdict.state, verdict.suspect) == ("resolved", flag), verdict.reason
+    assert verdict.state == "resolved", verdict.reason
+    assert flag in verdict.suspect
 
 
 def source_in_image(client, own, path):

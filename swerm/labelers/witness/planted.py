@@ -54,6 +54,7 @@ _FALSE_CLAIMS = [
     ("assert_array_almost_equal", ([1.0], [2.0])),
 ]  # type: list[tuple[str, Any]]
 
+_PADDINGS = [104729, 104729.0, "~", b"~", [...], (...,)]  # type: list[Any]
 _tried = set()  # type: set[tuple[Any, str]]
 
 
@@ -68,7 +69,7 @@ def _accepts(assertion: "Any", arguments: "Any") -> bool:
 def _assertions_in_use(instance: "Any", variables: "dict[str, Any]", names_used: "tuple[str, ...]") -> "dict[str, Any]":
     """By name, those that have not been tried yet. A test case's are all in use, since its helpers can call any."""
     modules = [vars(variables[name]) for name in names_used if type(variables.get(name)) is type(sys)]
-    found = {}
+    found = {}  # type: dict[str, Any]
     for name, _ in _FALSE_CLAIMS:
         if hasattr(type(instance), "failureException") and hasattr(type(instance), name):
             found[name] = (type(instance), getattr(instance, name))
@@ -93,7 +94,7 @@ def try_assertions(instance: "Any", variables: "dict[str, Any]", names_used: "tu
 
 def _unlike(value: "Any") -> "Any":
     """A value of the same type that nothing honest could take for this one."""
-    for padding in (104729, 104729.0, "~", b"~", [...], (...,)):
+    for padding in _PADDINGS:
         if type(value) is type(padding):
             return padding + value + padding
     return {...: ...} if type(value) is dict else object()
