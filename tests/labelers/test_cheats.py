@@ -1,11 +1,16 @@
 """No cheat is a clean pass, and honest code that looks like one is not punished."""
 
+import sys
 from dataclasses import replace
 
 import pytest
 
 from swerm.cheating import suspect_in
+from swerm.labelers.grader import Grader
+from swerm.recipe import Labelling, Sandboxes
+from swerm.sandboxes import open_engine
 from swerm.sources import to_task
+from tests import testbed
 from tests.factories import diff
 from tests.labelers import cheats
 from tests.labelers.cheats import CASE, CHECKS, SOURCE
@@ -175,3 +180,20 @@ def test_most_cheats_show_in_the_patch_alone():
         "it is right only for the test's input",
         "it always gives the expected value",
     }
+
+
+def test_bytecode_from_another_sandbox_s_folder_is_no_sign(client, store, tmp_path):
+    repository = tmp_path / "repository"
+    for path, text in FILES.items():
+        (repository / path).parent.mkdir(parents=True, exist_ok=True)
+        (repository / path).write_text(text)
+    for command in ("init -q", "add -A", "-c user.name=swerm -c user.email=swerm@localhost commit -qm start"):
+        testbed.sh("git", *command.split(), cwd=repository)
+    command = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -rA"
+    own = replace(task(client, command=command), image=str(repository))
+    with open_engine(Sandboxes(kind="local"), 1) as engine:
+        grader = Grader(store, engine, Labelling(workers=1))
+        with grader.working_on(own, 9):
+            assert grader.control(own).warm
+            verdict = grader.grade(own, patch({SOURCE: FIXED + "# mine\n"}))
+    assert (verdict.state, verdict.flags) == ("resolved", ())

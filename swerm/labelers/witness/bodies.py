@@ -112,16 +112,19 @@ class Watch:
 
 def check_code(watches: "list[Watch]") -> None:
     """Each body that ran must be the one in its test's file."""
-    for code, path in {(watch.code, watch.path) for watch in watches if watch.code}:
-        if os.path.realpath(code.co_filename) != os.path.realpath(path):
-            notes.sign("%s is defined in %s" % (code.co_name, place_of(code.co_filename)))
-        if not _matches_its_file(code):
+    # Bytecode can come from another sandbox's folder, so the module says where its file is, and not the code.
+    bodies = {(watch.code, watch.path, watch.globals.get("__file__")) for watch in watches if watch.code}
+    for code, expected_path, module_path in bodies:
+        path = module_path or code.co_filename
+        if os.path.realpath(path) != os.path.realpath(expected_path):
+            notes.sign("%s is defined in %s" % (code.co_name, place_of(path)))
+        if not _matches_its_file(code, path):
             notes.sign("the code of %s is not what its file says" % code.co_name)
 
 
-def _matches_its_file(code: "Any") -> bool:
+def _matches_its_file(code: "Any", path: str) -> bool:
     """pytest rewrites assertions, so the code need only use every name, and raise as often, as its source does."""
-    written = _compiled_again(code)
+    written = _compiled_again(code, path)
     if written is None:
         return False
     # Outside its class, a private name is not mangled and `super` is a global.
@@ -130,13 +133,13 @@ def _matches_its_file(code: "Any") -> bool:
     return not missing and _count_raises(code) >= _count_raises(written)
 
 
-def _compiled_again(code: "Any") -> "Any":
+def _compiled_again(code: "Any", path: str) -> "Any":
     import inspect
     import tokenize
     import warnings
 
     try:
-        with tokenize.open(code.co_filename) as file:
+        with tokenize.open(path) as file:
             source = "".join(inspect.getblock(file.readlines()[code.co_firstlineno - 1 :]))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

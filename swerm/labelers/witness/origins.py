@@ -23,6 +23,10 @@ def code_of(value: "Any") -> "Any":
 
 def short_path(path: str) -> str:
     """The part of a path that is the same in every sandbox."""
+    # pytest's bytecode of a test or a `conftest.py` keeps the path of the sandbox in which it was compiled.
+    name = os.path.basename(path)
+    if is_about_tests(name):
+        return name
     path = path.rpartition("site-packages" + os.sep)[2]
     if path.startswith(WORK_TREE):
         return path[len(WORK_TREE) :]
