@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from swerm.errors import UserError
-from swerm.records import fingerprint
+from swerm.records import SandboxKind, fingerprint
 from swerm.support.hub import hub_id
 from swerm.support.parallel import cores
 
@@ -128,7 +128,7 @@ class Collect(Section):
 
 
 class Sandboxes(Section):
-    kind: Literal["docker", "local"] = "docker"
+    kind: SandboxKind = "docker"
     memory_gb: PositiveFloat = 16
     processes: Count = 4096
     mirror: str | None = None

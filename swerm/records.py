@@ -8,6 +8,8 @@ from typing import Literal, Self
 from swerm.errors import Cause, Failure
 
 State = Literal["resolved", "unresolved", "error"]
+SandboxKind = Literal["docker", "apptainer", "local"]
+"""The names in `sandboxes.ENGINES`."""
 Outcomes = dict[str, list[str]]
 """The status of each case, by the name under which the task lists it. Several cases can share a name."""
 
