@@ -1,6 +1,8 @@
 """The real OpenHands, in containers with no network, against a scripted server."""
 
 import json
+import secrets
+import tempfile
 import time
 from collections import Counter
 
@@ -8,9 +10,13 @@ import pytest
 
 from benchmarks.common import write_jsonl
 from swerm.collectors.rollouts.scaffolds.openhands import VERSION
+from swerm.prompt.issue import issue_text
 from swerm.sources import to_task
 from swerm.store import Store
+from tests import servers
 from tests.collectors.test_import import stored
+from tests.flows.test_cluster import ray_node
+from tests.harbor_tasks import SOLVE, write_task
 from tests.projects import row
 from tests.recipes import write_recipe
 from tests.servers import Provider, calling, failure, replay, serving
@@ -51,7 +57,7 @@ def test_openhands_solves_a_task_with_its_own_editor_and_terminal(client, tmp_pa
         FIX,
         terminal("python -c 'import calc, sys; print(calc.add(5, 3), sys.prefix)'"),
         terminal("env | grep -c 'SWERM_TOKEN\\|LOCPATH\\|LD_LIBRARY_PATH'; ls /sys/class/net"),
-        terminal("find / -path '*/site-packages/requests/sessions.py*' -not -path '/opt/*' -printf '%f\\n'"),
+        terminal("cd $(dirname $(command -v tmux))/../lib/python3.12/site-packages/requests && wc -c sessions.py"),
         FINISH,
     ]
     done, results, server = collect(swerm, tmp_path, [row(client)], lambda model, task, step: steps[step])
@@ -61,7 +67,8 @@ def test_openhands_solves_a_task_with_its_own_editor_and_terminal(client, tmp_pa
     assert actions(found) == actions_of(steps) and found.patch.count("diff --git") == 1
     viewed, _, ran, searched, library = (message.content for message in found.messages if message.role == "tool")
     assert "a - b" in viewed and "8 /opt/" in ran and searched.startswith("0\n") and "eth0" not in searched
-    assert library.startswith("sessions.pyc\n") and "sessions.py\n" not in library  # It could hold a task's fix.
+    assert library.startswith("0 sessions.py")  # The source of a library could hold a task's fix.
+    assert issue_text(found.task) == "add() subtracts."
     assert {request["model"] for request in server.requests} == {"p"}
 
 
@@ -153,3 +160,29 @@ def test_openhands_takes_actions_written_as_text(client, tmp_path, swerm):
         swerm, tmp_path, [task], lambda model, text, step: steps[step], policy={"actions": "text"}
     )
     assert resolved and found.finished and not any("tools" in request for request in server.requests), done.text
+
+
+@pytest.mark.slow
+def test_openhands_runs_on_ray_as_the_user_of_a_harbor_task(client, prefect_server, tmp_path):
+    steps = [terminal(f"id -u; {SOLVE}"), FINISH]
+    write_task(tmp_path / "tasks/greet", agent={"user": "nobody"}, environment={"workdir": "/tmp"})
+    port = servers.free_port()
+    environment = prefect_server | {"RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_TMPDIR": tempfile.mkdtemp()}
+    node = ray_node("--head", f"--port={port}", "--include-dashboard=false", environment=environment)
+    with serving(Provider(lambda model, task, step: steps[step])) as server:
+        recipe = write_recipe(
+            tmp_path,
+            goal="pass@1",
+            sources=[{"name": "s", "tasks": tmp_path / "tasks"}],
+            policies=[{"name": "p", "model": "p", "endpoint": f"{server.url}/v1", "scaffold": "openhands"}],
+            collect={"samples": 1},
+            ray={"address": f"127.0.0.1:{port}"},
+        )
+        try:
+            servers.wait_for(lambda: servers.is_open(port))
+            done = servers.run(servers.SWERM, "run", recipe, env=environment)
+        finally:
+            servers.end(node)
+    assert done.code == 0, done.text
+    ((found, resolved),) = stored(Store(tmp_path / "store"))
+    assert resolved and found.messages[1].content.startswith("65534")

@@ -46,4 +46,5 @@ class Command:
             f'export OPENAI_BASE_URL="$SWERM_GATEWAY" OPENAI_API_KEY="$SWERM_TOKEN" OPENAI_MODEL={wire.MODEL}\n'
             f"{self._command}"
         )
-        return run_program(Program(self._environment, script), request_for(task, workspace), workspace, gateway)
+        program = Program(self._environment, script, folders=[self._folder])
+        return run_program(program, request_for(task, workspace), workspace, gateway)

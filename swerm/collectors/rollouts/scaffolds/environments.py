@@ -29,7 +29,7 @@ _PROGRAMS = ("python 3.12.*", "tmux 3.*", "libstdcxx", "uv")
 _C_LIBRARY_VERSION = "2.39"
 _READY = "ready"
 _SOURCE_SUFFIXES = (".py", ".pyx", ".pxi", ".c", ".cpp")
-_LAYOUT = 1
+_LAYOUT = 2
 """Rises when environments are built in another way, so that hosts build theirs again."""
 # launch.sh sets these two variables for tmux itself. The agent's shell must not inherit them.
 _TMUX_SETTINGS = "set-environment -gu LOCPATH\nset-environment -gu TERMINFO\n"
@@ -61,6 +61,8 @@ class Contents:
 
     name: str
     requirements: Sequence[str] = ()
+    own_packages: Sequence[str] = ()
+    """The agent's own packages, which keep their source."""
     check: str = "pass"
     """Python code that fails if the agent cannot be imported. It runs in the environment's folder."""
     add_files: Callable[[Path], None] = lambda folder: None
@@ -81,7 +83,7 @@ def environment(contents: Contents) -> Environment:
     with folder.with_name(f"{folder.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Another run may be building it.
         if not (folder / _READY).exists():
-            logger.warning(f"Setting up {contents.name} in {folder}. This is done once, and can take a minute.")
+            logger.warning(f"Setting up {contents.name} in {folder}. This is done once, and can take a few minutes.")
             _build(Environment(folder), contents)
     return Environment(folder)
 
@@ -95,7 +97,7 @@ def _build(built: Environment, contents: Contents) -> None:
         if contents.requirements:
             install = [str(folder / "bin/uv"), "pip", "install", "--quiet", "--python", str(folder / "bin/python")]
             _run(name, folder, [*install, "--", *contents.requirements])
-            _keep_only_bytecode(folder)
+            _hide_sources(folder, contents.own_packages)
         contents.add_files(folder)
         # A sandbox cannot write here, so this also caches the bytecode of what the relay and the agent import.
         _run(name, folder, [*built.python, "-c", f"import http.server, json, pathlib, subprocess\n{contents.check}"])
@@ -132,17 +134,21 @@ def _add_launchers(built: Environment) -> None:
     (built.folder / "tmux.conf").write_text(_TMUX_SETTINGS)
 
 
-def _keep_only_bytecode(folder: Path) -> None:
+def _hide_sources(folder: Path, kept_packages: Sequence[str]) -> None:
     """An agent's libraries include projects that tasks come from, at versions in which their bugs are fixed.
 
-    So a search of the sandbox must not find their source. Bytecode also halves the time of the agent's imports.
+    So a search of the sandbox must not find their source. Each file is compiled to bytecode that Python trusts without
+    looking at the source, and is then emptied. It is not removed, since that makes `inspect` very slow.
     """
-    packages = next(folder.glob("lib/python3.*/site-packages"))
-    compile_all = [str(folder / "bin/python"), "-I", "-m", "compileall", "-qq", "-b", "-j0", str(packages)]
+    packages = folder / "lib/python3.12/site-packages"
+    options = ["-qq", "-f", "-j0", "--invalidation-mode", "unchecked-hash"]
+    compile_all = [str(folder / "bin/python"), "-I", "-m", "compileall", *options, str(packages)]
     subprocess.run(compile_all, capture_output=True, check=False)  # Some packages hold samples that do not compile.
-    for path in packages.rglob("*"):
-        if path.suffix in _SOURCE_SUFFIXES and path.is_file():
-            path.unlink()
+    for path in list(packages.rglob("*")):
+        is_kept = path.relative_to(packages).parts[0] in kept_packages
+        if path.suffix in _SOURCE_SUFFIXES and path.is_file() and not is_kept:
+            path.unlink()  # It is a hard link to a file in uv's cache, which must stay whole.
+            path.touch()
 
 
 def _run(name: str, folder: Path, command: Sequence[str]) -> None:

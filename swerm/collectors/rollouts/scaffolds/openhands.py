@@ -32,12 +32,12 @@ class OpenHands:
     @cached_property
     def _environment(self) -> Environment:
         requirements = [f"openhands-sdk=={self.version}", f"openhands-tools=={self.version}"]
-        return environment(Contents("openhands", requirements, _CHECK))
+        return environment(Contents("openhands", requirements, ["openhands"], _CHECK))
 
     def install(self, engine: Engine) -> Sequence[Path]:
         return [self._environment.folder]
 
-    def program(self) -> Program:
+    def run(self, task: Task, workspace: Workspace, gateway: Gateway) -> Episode:
         python = shlex.join(self._environment.python)
         tmux_folder = shlex.quote(str(self._environment.tmux.parent))
         script = (
@@ -45,7 +45,5 @@ class OpenHands:
             f'exec {python} "$SWERM_FILES/run_openhands.py" {self._actions} {MALFORMED_REPLIES}'
         )
         files = {"run_openhands.py": (INSIDE / "run_openhands.py").read_bytes()}
-        return Program(self._environment, script, files, _OWN_ENDINGS.get)
-
-    def run(self, task: Task, workspace: Workspace, gateway: Gateway) -> Episode:
-        return run_program(self.program(), request_for(task, workspace), workspace, gateway)
+        program = Program(self._environment, script, files, _OWN_ENDINGS.get)
+        return run_program(program, request_for(task, workspace), workspace, gateway)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import msgspec
 
@@ -35,6 +36,8 @@ class Program:
     files: Mapping[str, bytes] = field(default_factory=dict)
     own_endings: Callable[[str], Ending | None] | None = None
     """For a program that writes a Report to $SWERM_REPORT_FILE: what an exit status means, or None for a crash."""
+    folders: Sequence[Path] = ()
+    """The host's folders that it reads, besides its environment."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ def run_program(program: Program, request: str, workspace: Workspace, gateway: G
         "SWERM_TASK_FILE": f"{tunnel.folder}/task",
         "SWERM_REPORT_FILE": f"{tunnel.folder}/report",
     }
+    tunnel.open_way_to([program.environment.folder, *program.folders])
     tunnel.start(["bash", "-c", program.script], variables)
     try:
         exit_code = _serve(tunnel, server, gateway)

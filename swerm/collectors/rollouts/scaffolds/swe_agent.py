@@ -89,7 +89,8 @@ class SweAgent:
 
     @cached_property
     def _environment(self) -> Environment:
-        return environment(Contents("swe-agent", self._requirements, _CHECK, self._copy_into, self.version))
+        contents = Contents("swe-agent", self._requirements, ["swerex"], _CHECK, self._copy_into, self.version)
+        return environment(contents)
 
     def install(self, engine: Engine) -> Sequence[Path]:
         if not engine.isolates:

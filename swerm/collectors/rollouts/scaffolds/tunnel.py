@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
+from pathlib import Path
 
 import msgspec
 
@@ -49,6 +50,11 @@ class Tunnel:
         if result.code is None:
             raise Outage("engine", "the sandbox stopped answering")
         return result.output
+
+    def open_way_to(self, folders: Sequence[Path]) -> None:
+        """A folder of the host can lie below one of the image, such as /root, that only root may enter."""
+        if self._workspace.user:
+            self._run(shlex.join(["chmod", "a+x", *(str(above) for folder in folders for above in folder.parents)]))
 
     def start(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
         """Starts the command as the agent's user, in the task's directory, with the task's variables and these."""
