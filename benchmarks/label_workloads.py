@@ -93,7 +93,7 @@ def _patches(name, resolved, unresolved):
 
 @cache
 def _slow_row(name):
-    """The row with more of Django's suite. It lists every test that passes under gold, by the official parser's name."""
+    """The row with more of Django's suite. It lists each test that gold passes, by the official parser's name."""
     row = task_rows(SLOW_SUITE)[name]
     task = to_task(row)
     with open_engine(Sandboxes(), 1) as engine, engine.images.lease(task.image) as digest:

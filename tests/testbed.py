@@ -140,7 +140,8 @@ def default_index():
 
 def python():
     """The images' Python, on the host: it chooses their wheels."""
-    if not (prefix := ROOT / ".cache/python3.9").exists():
+    prefix = ROOT / ".cache/python3.9"
+    if not prefix.exists():
         sh("micromamba", "create", "-qy", "-c", "conda-forge", "-p", prefix, "python=3.9", "pip")
     return prefix / "bin/python"
 

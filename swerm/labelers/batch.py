@@ -47,6 +47,8 @@ def grade_all(
             with suppress(Outage):  # Each of the task's patches reports it.
                 grader.prepare(task)
             undecided = run_all(grade_if_final, task, work[task])
+            # If gold has run by now, the first runs that came before it are judged before any doubt is settled.
+            undecided = run_all(grade_if_final, task, undecided)
             run_all(grade, task, undecided)
 
     let_ctrl_c_interrupt()

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from swerm.diffs import BadDiff
@@ -24,10 +24,11 @@ from swerm.sandboxes.base import Engine
 from swerm.store import Store
 
 MAX_PATCH_BYTES = 64 << 20
+_LISTED_TESTS = "listed tests"
 
 
 def _why_ungradable(task: Task, patch: str) -> str:
-    if task.judge != "listed tests":
+    if task.judge != _LISTED_TESTS:
         return "its task is judged by a sandbox's final state, so a patch cannot be graded"
     if len(patch) > MAX_PATCH_BYTES:
         return f"it is larger than the limit of {MAX_PATCH_BYTES >> 20} MiB"
@@ -94,11 +95,16 @@ class Grader:
                 return self.save_control(self._run_controls(task, digest, session))
 
     def prepare(self, task: Task) -> None:
-        """Gets the task's image if it has no control yet, so that no patch holds a thread while it is pulled."""
-        with self.working_on(task) as session, _sharing_outages(session):
-            if task.judge == "listed tests" and not refusal(task.parser) and self.known_control(task) is None:
-                with self.engine.images.lease(task.image):
-                    pass
+        """Makes the control runs that every patch of a new task would wait for. Raises Outage."""
+        if task.judge != _LISTED_TESTS or refusal(task.parser):
+            return
+        with self.working_on(task) as session:
+            with _sharing_outages(session):
+                if self.known_control(task):
+                    return
+            with self._lazy_gold(task, session) as lazy_gold:
+                if lazy_gold is None or not lazy_gold.can_prove():
+                    self.control(task)
 
     def grade(self, task: Task, patch: str) -> Verdict:
         verdict = self._verdict_or_error(task, patch, must_decide=True)
@@ -136,7 +142,7 @@ class Grader:
 
     def _pass_without_gold(self, task: Task, patch: str, session: Session, is_final: bool) -> Verdict | None:
         """None if the gold patch has run, or must run."""
-        if refusal(task.parser) or not task.fail_to_pass:
+        if refusal(task.parser):
             return None
         with _sharing_outages(session):
             known = self.known_control(task)
@@ -146,13 +152,7 @@ class Grader:
         if stored:
             self.counts["stored"] += is_final
             return stored
-        with ExitStack() as lease:
-            with _sharing_outages(session):
-                digest = lease.enter_context(self.engine.images.lease(task.image))
-            try:
-                lazy_gold = self._rig(task, digest, session).lazy_gold
-            except BadDiff:  # The controls report it.
-                return None
+        with self._lazy_gold(task, session) as lazy_gold:
             verdict = lazy_gold.passing_verdict(patch) if lazy_gold else None
         if lazy_gold is None or verdict is None:
             return None
@@ -162,6 +162,18 @@ class Grader:
         if is_final:
             lazy_gold.count(patch, self.counts)
         return self._ledger.save_verdict(verdict, control, patch)
+
+    @contextmanager
+    def _lazy_gold(self, task: Task, session: Session) -> Iterator[LazyGold | None]:
+        """Keeps the task's image on disk during the block. Gives None where the gold patch must run first."""
+        with ExitStack() as lease:
+            with _sharing_outages(session):
+                digest = lease.enter_context(self.engine.images.lease(task.image))
+            lazy_gold = None
+            if task.fail_to_pass:
+                with suppress(BadDiff):  # The controls report it.
+                    lazy_gold = self._rig(task, digest, session).lazy_gold
+            yield lazy_gold
 
     def _grade_against_gold(self, task: Task, patch: str, session: Session, must_decide: bool) -> Verdict | None:
         control = self.control(task)

@@ -73,6 +73,11 @@ class LazyGold:
         logs = sum(2 * len(run.trial.log) for run in list(self.runs.values()) if run.trial)
         return logs + (len(self._head_start.bytecode) if self._head_start else 0)
 
+    def can_prove(self) -> bool:
+        """Whether the unfixed code fails in such a way that a pass would prove the task. Raises Outage."""
+        self._run_unfixed_once()
+        return self._can_prove
+
     def passing_verdict(self, patch: str) -> Verdict | None:
         """The patch's verdict if it proves the task, and None if the gold patch must run. Raises Outage."""
         screened = self._candidate(patch)
