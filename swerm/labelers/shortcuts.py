@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 # Tests mock the os module, so these are looked up only once.
-_times, _write = os.times, os.write
+_times, _write, _read = os.times, os.write, os.pread
 _LEAST_PATIENCE = 1.5
 
 
@@ -26,6 +26,23 @@ def _spellings(names: "list[str]") -> "set[str]":
     return set(names) | {name.split(" ")[0] for name in names}
 
 
+class _Clock:
+    """Leaves out the time spent waiting for a processor, so that a busy host makes no suite look slow."""
+
+    def __init__(self) -> None:
+        try:
+            self._statistics = os.open("/proc/self/schedstat", os.O_RDONLY)
+        except OSError:
+            self._statistics = -1
+
+    def now(self) -> float:
+        try:
+            waited = int(_read(self._statistics, 100, 0).split()[1]) / 1e9
+        except OSError:  # Not every kernel keeps these statistics.
+            waited = 0
+        return _times()[4] - waited
+
+
 class Plan:
     """Follows one run. trial.py says what the options mean."""
 
@@ -36,6 +53,7 @@ class Plan:
         self._report = os.path.join(_HERE, "shortcut")
         self._waiting = set(self._fail_to_pass)
         self._failed = set()  # type: set[str]
+        self._clock = _Clock()
         self.runs_alone = "alone" in self._options
 
     def begin(self) -> None:
@@ -43,7 +61,7 @@ class Plan:
         self._file = os.open(self._report, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         if self.runs_alone:
             self._note("partial")
-        self._clock = _times()[4]
+        self._last_time = self._clock.now()
         # Giving up costs a second start, so the other tests get at least as long as a start takes.
         self._patience = max(_LEAST_PATIENCE, _times()[0] + _times()[1])
 
@@ -59,10 +77,10 @@ class Plan:
 
     def stops_after(self, names: "list[str]") -> bool:
         """Whether the run is to end, now that the test with these names is over."""
-        now = _times()[4]
+        now = self._clock.now()
         if not self.is_fail_to_pass(names):
-            self._patience -= now - self._clock
-        self._clock = now
+            self._patience -= now - self._last_time
+        self._last_time = now
         self._waiting -= _spellings(names)
 
         # Another test's failure may be chance. That of a fail-to-pass test never is, so those get their turn first.

@@ -81,8 +81,8 @@ def test_18_only_a_few_absent_pass_to_pass_ids_are_waived(client, grader):
     assert list(grader.control(task(client, PASS_TO_PASS=[DOUBLE, *stale[:2]])).waived) == stale[:2]
     assert "lacks" in grader.control(task(client, PASS_TO_PASS=[DOUBLE, *stale])).unusable
     assert "lacks" in grader.control(task(client, FAIL_TO_PASS=[ADD, stale[0]])).unusable
-    drifted = grader.grade(task(client, gold={SOURCE: FIXED.replace("2 * x", "x")}), CLEAN)
-    assert (drifted.state, drifted.reason) == ("error", f"unusable task: the gold patch fails {DOUBLE}")
+    drifted = grader.control(task(client, gold={SOURCE: FIXED.replace("2 * x", "x")}))
+    assert drifted.unusable == f"the gold patch fails {DOUBLE}"
 
 
 def test_19_the_exit_code_and_unlisted_tests_do_not_count(client, grader):
