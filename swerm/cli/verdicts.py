@@ -1,7 +1,8 @@
 """The commands that test patches."""
 
 from pathlib import Path
-from typing import Literal
+
+from swerm.records import SandboxKind
 
 
 def label(recipe: Path) -> bool:
@@ -31,7 +32,7 @@ def grade(
     memory_gb: float | None = None,
     mirror: str | None = None,
     disk_gb: float | None = None,
-    sandbox: Literal["docker", "local"] = "docker",
+    sandbox: SandboxKind = "docker",
 ) -> bool:
     """Give a verdict to each patch of a SWE-bench predictions file. A second run does only what is missing.
 

@@ -17,6 +17,8 @@ from swerm.support.task_ids import canonical_id
 
 RUN_ID = "swerm"
 NAME_BYTES = 180
+_VERDICT_FIELDS = ("reason", "flags", "suspect", "notes", "image_digest")
+_SUMMARY_LISTS = ("submitted", "completed", "resolved", "unresolved", "empty_patch", "error")
 
 
 @dataclass(frozen=True)
@@ -107,30 +109,40 @@ def write_task_report(out: Path, prediction: Prediction, task: Task, verdict: Ve
     (folder / "test_output.txt").write_bytes(verdict.log.encode())
 
 
+def _lists_that_hold(prediction: Prediction, verdict: Verdict) -> list[str]:
+    """The lists of the official summary in which the prediction's task belongs."""
+    if not prediction.instance_id:
+        return []
+    if verdict.state == "error":
+        return ["submitted", "error"]
+    if not prediction.patch.strip():
+        return ["submitted", "empty_patch"]
+    return ["submitted", "completed", verdict.state]
+
+
+def _official_summary(ids: Mapping[str, list[str]], tasks: Mapping[str, Task]) -> dict[str, object]:
+    return {
+        "total_instances": len(tasks),
+        **{f"{kind}_instances": len(ids[kind]) for kind in _SUMMARY_LISTS},
+        **{f"{kind}_ids": sorted(ids[kind]) for kind in _SUMMARY_LISTS},
+        "incomplete_ids": sorted(tasks.keys() - ids["submitted"]),
+        "unstopped_instances": 0,
+        "unstopped_containers": [],
+        "unremoved_images": [],
+        "schema_version": 2,
+    }
+
+
 def write_summaries(out: Path, graded: Iterable[tuple[Prediction, Verdict]], tasks: Mapping[str, Task]) -> None:
+    """Writes verdicts.jsonl, and the official summary of each model's run."""
     lines = []
-    runs: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    ids_by_summary: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for prediction, verdict in graded:
-        lines.append(
-            {"instance_id": prediction.instance_id, "model_name_or_path": prediction.model, "verdict": verdict.state}
-            | {name: getattr(verdict, name) for name in ("reason", "flags", "suspect", "notes", "image_digest")}
-        )
-        ids = runs[summary_name(prediction)]
-        empty = not prediction.patch.strip() and verdict.state != "error"
-        kinds = ["empty_patch"] if empty else ["error"] if verdict.state == "error" else ["completed", verdict.state]
-        for kind in ["submitted", *kinds] if prediction.instance_id else []:
+        line = {"instance_id": prediction.instance_id, "model_name_or_path": prediction.model, "verdict": verdict.state}
+        lines.append(line | {name: getattr(verdict, name) for name in _VERDICT_FIELDS})
+        ids = ids_by_summary[summary_name(prediction)]
+        for kind in _lists_that_hold(prediction, verdict):
             ids[kind].append(prediction.instance_id)
     write_jsonl(out / "verdicts.jsonl", lines)
-    for name, ids in runs.items():
-        kinds = ["submitted", "completed", "resolved", "unresolved", "empty_patch", "error"]
-        summary = {
-            "total_instances": len(tasks),
-            **{f"{kind}_instances": len(ids[kind]) for kind in kinds},
-            **{f"{kind}_ids": sorted(ids[kind]) for kind in kinds},
-            "incomplete_ids": sorted(tasks.keys() - ids["submitted"]),
-            "unstopped_instances": 0,
-            "unstopped_containers": [],
-            "unremoved_images": [],
-            "schema_version": 2,
-        }
-        write_json(out / name, summary)
+    for name, ids in ids_by_summary.items():
+        write_json(out / name, _official_summary(ids, tasks))

@@ -28,6 +28,7 @@ def patch_files(name: str, changes: list[Change]) -> dict[str, bytes]:
     """The whole patch, then each file and each hunk alone, for when the whole does not fit."""
     if not changes:
         return {}
+    # Git takes a diff with no lines of context only if it is told so.
     edits = [hunk for change in changes if change.old and change.new for hunk in change.hunks]
     no_context = bool(edits) and not any(line[0] == " " for hunk in edits for line in hunk.lines)
     texts = {

@@ -79,6 +79,32 @@ def _with_lists(grader: Grader, task: Task) -> Task:
     return task
 
 
+def _gold_predictions(known: TaskSet) -> list[Prediction]:
+    usable = [Prediction(name, "gold", task.gold_patch) for name, task in known.tasks.items()]
+    return usable + [Prediction(name, "gold", "") for name in known.refused]
+
+
+def _grade_and_report(
+    grader: Grader, work: dict[Task, list[int]], given: list[Prediction], folder: Path, progress: Progress
+) -> dict[int, Verdict]:
+    """Writes each patch's report as it ends. The verdicts that it returns, by position, have no logs or outcomes."""
+    task_at = {at: task for task, positions in work.items() for at in positions}
+    verdicts = {}
+    for at, verdict in grade_all(grader, work, lambda at: given[at].patch):
+        write_task_report(folder, given[at], _with_lists(grader, task_at[at]), verdict)
+        verdicts[at] = replace(verdict, log="", outcomes={}, failed=())
+        progress.advance()
+    for task, positions in work.items():
+        error = _unusable(grader, task, [verdicts[at] for at in positions])
+        if error is None:
+            continue
+        for at in positions:
+            verdicts[at] = error
+            for name in task_report_names(given[at], task):
+                (folder / name).unlink(missing_ok=True)
+    return verdicts
+
+
 def grade_predictions(
     tasks: str,
     predictions: str,
@@ -89,11 +115,9 @@ def grade_predictions(
     stop_early: bool = False,
 ) -> Graded:
     """Writes the verdicts and reports in place of any earlier ones."""
-    given = None if predictions == "gold" else read_predictions(Path(predictions))
+    from_file = None if predictions == "gold" else read_predictions(Path(predictions))
     known = load_tasks(tasks)
-    if given is None:
-        given = [Prediction(name, "gold", task.gold_patch) for name, task in known.tasks.items()]
-        given += [Prediction(name, "gold", "") for name in known.refused]
+    given = _gold_predictions(known) if from_file is None else from_file
     for name, reason in known.refused.items():
         logger.warning("Refused task %s: %s", name, reason)
     work, verdicts = _work(given, known, tasks)
@@ -105,20 +129,7 @@ def grade_predictions(
         with kept.kept_compact(), open_engine(sandbox, settings.workers) as engine:
             grader = Grader(kept, engine, settings, stop_early)
             progress = Progress("Grading", len(given), len(verdicts))
-            for at, verdict in grade_all(grader, work, lambda at: given[at].patch):
-                write_task_report(
-                    output.staging, given[at], _with_lists(grader, known.tasks[verdict.instance_id]), verdict
-                )
-                verdicts[at] = replace(verdict, log="", outcomes={}, failed=())
-                progress.advance()
-            for task, positions in work.items():
-                error = _unusable(grader, task, [verdicts[at] for at in positions])
-                if error is None:
-                    continue
-                for at in positions:
-                    verdicts[at] = error
-                    for name in task_report_names(given[at], task):
-                        (output.staging / name).unlink(missing_ok=True)
+            verdicts |= _grade_and_report(grader, work, given, output.staging, progress)
         graded = ((prediction, verdicts[at]) for at, prediction in enumerate(given))
         write_summaries(output.staging, graded, known.tasks)
         output.commit()
