@@ -49,12 +49,13 @@ def _queues(recipe: Recipe, selection: Selection, size: int) -> dict[str | None,
     """Jobs by the node that has their images, or under None. An image's tasks stay together up to a job's size."""
     groups = {image: list(pairs) for image, pairs in groupby(selection, lambda pair: pair[1].image)}
     ask = ray.remote(_images_on_disk)
-    held: dict[str, Any] = {n: ask.options(scheduling_strategy=_on(n)).remote(recipe, [*groups]) for n in _live_nodes()}
-    held = {node: ray.get(answer) for node, answer in held.items()}
+    answers = {node: ask.options(scheduling_strategy=_on(node)).remote(recipe, [*groups]) for node in _live_nodes()}
+    held = {node: ray.get(answer) for node, answer in answers.items()}
     placed: dict[str | None, Selection] = {node: [] for node in [*held, None]}
     for image, pairs in groups.items():
         holders = [node for node in held if image in held[node]]
-        placed[min(holders, key=lambda node: len(placed[node]), default=None)].extend(pairs)
+        least_busy = min(holders, key=lambda node: len(placed[node]), default=None)
+        placed[least_busy].extend(pairs)
     return {node: deque(by_size(pairs, lambda _: 1, size)) for node, pairs in placed.items()}
 
 
@@ -69,10 +70,14 @@ def _with_budget_share(recipe: Recipe, spent: Tally, nodes: int) -> Recipe:
 
 def _spread(runner: Any, here: Executor, recipe: Recipe, selection: Selection, size: int) -> Tally:
     """One job a node at a time. A node takes its own images first, then those that nobody has, then the others'."""
-    queues, tally, progress = _queues(recipe, selection, size), Tally(), Progress("Tasks", len(selection))
+    queues = _queues(recipe, selection, size)
+    tally = Tally()
+    progress = Progress("Tasks", len(selection))
     running: dict[Any, tuple[str, Selection]] = {}
     while running or (any(queues.values()) and not tally.spends(recipe.collect)):
-        for node in set(nodes := _live_nodes()) - {node for node, _ in running.values()}:
+        nodes = _live_nodes()
+        busy_nodes = {node for node, _ in running.values()}
+        for node in set(nodes) - busy_nodes:
             queue = queues.get(node) or queues[None] or max(queues.values(), key=len)
             if queue and not tally.spends(recipe.collect):
                 job = queue.popleft()
@@ -81,8 +86,10 @@ def _spread(runner: Any, here: Executor, recipe: Recipe, selection: Selection, s
                     running[runner.submit(_job, {"work": work})] = node, job
         if not running:
             raise UserError("The Ray cluster has no live node with a CPU. Start one, and run again.")
-        node, job = running.pop(done := next(as_completed(list(running))))
-        tally += (result := done.result())
+        done = next(as_completed(list(running)))
+        node, job = running.pop(done)
+        result = done.result()
+        tally += result
         if result.not_run[BUDGET_SPENT] and not tally.spends(recipe.collect):  # It had only its share of the budget.
             tally.not_run[BUDGET_SPENT] -= result.not_run[BUDGET_SPENT]
             queues.setdefault(node, deque()).appendleft(job)

@@ -57,7 +57,7 @@ def test_openhands_solves_a_task_with_its_own_editor_and_terminal(client, tmp_pa
         FIX,
         terminal("python -c 'import calc, sys; print(calc.add(5, 3), sys.prefix)'"),
         terminal("env | grep -c 'SWERM_TOKEN\\|LOCPATH\\|LD_LIBRARY_PATH'; ls /sys/class/net"),
-        terminal("cd $(dirname $(command -v tmux))/../lib/python3.12/site-packages/requests && wc -c sessions.py"),
+        terminal("cd $(dirname $(command -v tmux))/../lib/python3.12/site-packages/requests && ls -1 sessions*"),
         FINISH,
     ]
     done, results, server = collect(swerm, tmp_path, [row(client)], lambda model, task, step: steps[step])
@@ -67,7 +67,7 @@ def test_openhands_solves_a_task_with_its_own_editor_and_terminal(client, tmp_pa
     assert actions(found) == actions_of(steps) and found.patch.count("diff --git") == 1
     viewed, _, ran, searched, library = (message.content for message in found.messages if message.role == "tool")
     assert "a - b" in viewed and "8 /opt/" in ran and searched.startswith("0\n") and "eth0" not in searched
-    assert library.startswith("0 sessions.py")  # The source of a library could hold a task's fix.
+    assert library.startswith("sessions.pyc\n")  # The source of a library could hold a task's fix.
     assert issue_text(found.task) == "add() subtracts."
     assert {request["model"] for request in server.requests} == {"p"}
 

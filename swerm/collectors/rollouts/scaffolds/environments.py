@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from swerm.errors import UserError
 from swerm.mixers.lengths import cache_folder
 from swerm.records import fingerprint
 from swerm.support.masking import mask
+from swerm.support.parallel import cores
 
 logger = logging.getLogger(__name__)
 INSIDE = Path(__file__).with_name("inside")
@@ -29,7 +31,7 @@ _PROGRAMS = ("python 3.12.*", "tmux 3.*", "libstdcxx", "uv")
 _C_LIBRARY_VERSION = "2.39"
 _READY = "ready"
 _SOURCE_SUFFIXES = (".py", ".pyx", ".pxi", ".c", ".cpp")
-_LAYOUT = 2
+_LAYOUT = 3
 """Rises when environments are built in another way, so that hosts build theirs again."""
 # launch.sh sets these two variables for tmux itself. The agent's shell must not inherit them.
 _TMUX_SETTINGS = "set-environment -gu LOCPATH\nset-environment -gu TERMINFO\n"
@@ -97,7 +99,7 @@ def _build(built: Environment, contents: Contents) -> None:
         if contents.requirements:
             install = [str(folder / "bin/uv"), "pip", "install", "--quiet", "--python", str(folder / "bin/python")]
             _run(name, folder, [*install, "--", *contents.requirements])
-            _hide_sources(folder, contents.own_packages)
+            _keep_only_bytecode(folder, contents.own_packages)
         contents.add_files(folder)
         # A sandbox cannot write here, so this also caches the bytecode of what the relay and the agent import.
         _run(name, folder, [*built.python, "-c", f"import http.server, json, pathlib, subprocess\n{contents.check}"])
@@ -134,21 +136,31 @@ def _add_launchers(built: Environment) -> None:
     (built.folder / "tmux.conf").write_text(_TMUX_SETTINGS)
 
 
-def _hide_sources(folder: Path, kept_packages: Sequence[str]) -> None:
+def _keep_only_bytecode(folder: Path, own_packages: Sequence[str]) -> None:
     """An agent's libraries include projects that tasks come from, at versions in which their bugs are fixed.
 
-    So a search of the sandbox must not find their source. Each file is compiled to bytecode that Python trusts without
-    looking at the source, and is then emptied. It is not removed, since that makes `inspect` very slow.
+    So a search of the sandbox must not find their source. Bytecode also halves the time of the agent's imports.
     """
-    packages = folder / "lib/python3.12/site-packages"
-    options = ["-qq", "-f", "-j0", "--invalidation-mode", "unchecked-hash"]
-    compile_all = [str(folder / "bin/python"), "-I", "-m", "compileall", *options, str(packages)]
-    subprocess.run(compile_all, capture_output=True, check=False)  # Some packages hold samples that do not compile.
-    for path in list(packages.rglob("*")):
-        is_kept = path.relative_to(packages).parts[0] in kept_packages
-        if path.suffix in _SOURCE_SUFFIXES and path.is_file() and not is_kept:
-            path.unlink()  # It is a hard link to a file in uv's cache, which must stay whole.
-            path.touch()
+    installed = list((folder / "lib/python3.12/site-packages").iterdir())
+    own = [path for path in installed if path.name in own_packages]
+    libraries = [path for path in installed if path.name not in own_packages]
+    _compile(folder, own)
+    _compile(folder, libraries, "-b")  # Python imports bytecode with no source only from beside where the source was.
+    for library in libraries:
+        for path in [library, *library.rglob("*")]:
+            if path.suffix in _SOURCE_SUFFIXES and path.is_file():
+                path.unlink()
+
+
+def _compile(folder: Path, paths: Sequence[Path], *options: str) -> None:
+    """Failures are ignored, since packages hold samples that are not valid Python."""
+    compile_all = [str(folder / "bin/python"), "-I", "-m", "compileall", "-qq", *options]
+
+    def compile_one(path: Path) -> None:
+        subprocess.run([*compile_all, str(path)], capture_output=True, check=False)
+
+    with ThreadPoolExecutor(cores()) as pool:
+        list(pool.map(compile_one, [path for path in paths if path.suffix != ".dist-info"]))
 
 
 def _run(name: str, folder: Path, command: Sequence[str]) -> None:

@@ -17,6 +17,8 @@ from swerm.sandboxes.base import Engine
 from swerm.sandboxes.workspace import Workspace
 
 VERSION = "1.58.2"
+# acp reads its own source when it is imported, and takes several times longer to find that it is missing.
+_OWN_PACKAGES = ("openhands", "acp")
 _CHECK = "from openhands.tools.preset.default import get_default_tools; get_default_tools(enable_browser=False)"
 _OWN_ENDINGS = {"finished": Ending(finished=True), "stuck": Ending(), "no_action": Ending(is_malformed=True)}
 
@@ -32,7 +34,7 @@ class OpenHands:
     @cached_property
     def _environment(self) -> Environment:
         requirements = [f"openhands-sdk=={self.version}", f"openhands-tools=={self.version}"]
-        return environment(Contents("openhands", requirements, ["openhands"], _CHECK))
+        return environment(Contents("openhands", requirements, _OWN_PACKAGES, _CHECK))
 
     def install(self, engine: Engine) -> Sequence[Path]:
         return [self._environment.folder]
