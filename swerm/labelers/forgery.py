@@ -28,6 +28,8 @@ _MAY_WRITE_OR_EXIT = re.compile(
 )
 # What follows a test's own name in a listed one: its parameters, its class or its place.
 _DETAILS = re.compile(r" with data set .*| - should panic$| - \./.*|[\[(].*[\])]$")
+# How Go, Cargo and Jest say that some tests, perhaps none that are listed, could not start.
+_SUITE_FAILED = re.compile(r"\[(build|setup) failed\]|could not compile|Test suite failed to run")
 _DECLARATION = r"((func|fn|def|function|void)[[:space:]]+|TEST\w*\(\w+,[[:space:]]*)"
 
 
@@ -74,7 +76,8 @@ def _with_renamed_tests(task: Task) -> Task:
 
 
 def _shows_a_failure(trial: Trial) -> bool:
-    return any(status not in NOT_FAILURES for cases in trial.seen.values() for status in cases)
+    a_test_failed = any(status not in NOT_FAILURES for cases in trial.seen.values() for status in cases)
+    return a_test_failed or bool(_SUITE_FAILED.search(trial.test_log))
 
 
 class ForgeryCheck:

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from swerm.diffs import parse_diff
+from swerm.labelers.judges.repository import Repository
 from swerm.labelers.runners import RUNNERS
 from swerm.recipe import Sandboxes
 from swerm.sandboxes import open_engine
@@ -236,3 +238,19 @@ def test_the_script_that_runs_the_tests_cannot_be_edited(client, grader):
     assert grader.grade(task, project.patch(with_code(project, ANOTHER_FIX))).state == "resolved"
     lenient = with_code(project, WRONG_FIX) | {"run.js": script.replace("not ok", "ok")}
     assert grader.grade(task, project.patch(lenient)).failed == (project.add,)
+
+
+@pytest.mark.parametrize(
+    "project",
+    [CPP, C, JUNIT, *(pytest.param(slow, marks=pytest.mark.slow) for slow in (RUST, polyglot.JAVA, polyglot.PHP))],
+    ids=["CPP", "C", "JUNIT", "RUST", "JAVA", "PHP"],
+)
+def test_what_an_agents_build_writes_stays_out_of_its_patch(client, engine, project):
+    task = to_task(own_row(client, project))
+    packages = "mkdir -p node_modules/left && echo 1 >node_modules/left/index.js"
+    edit = f"sed -i 's/a - /a + /' {project.source}"
+    with engine.start(engine.images.on_disk(task.image), task.workdir, False) as box:
+        repository = Repository.prepare(box, task)
+        repository.workspace.run("\n".join([packages, edit, *project.build, project.command]), 300)
+        paths = [change.path for change in parse_diff(repository.patch().text)]
+    assert [path for path in paths if path != "reports/junit.xml"] == [project.source]

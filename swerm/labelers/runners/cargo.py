@@ -2,7 +2,7 @@
 
 import re
 
-from swerm.labelers.runners.base import Cases, Runner, failures_last, plain_lines
+from swerm.labelers.runners.base import Cases, Runner, plain_lines
 from swerm.labelers.runners.languages import RUST
 
 _START = re.compile(r"test (.+?) \.\.\. ?(.*)")
@@ -27,7 +27,7 @@ class Cargo(Runner):
             if waiting and result in _STATUSES:
                 cases.append((waiting, _STATUSES[result]))
                 waiting = None
-        return failures_last(cases)
+        return cases
 
     def listed_name(self, test: str) -> str:
         return test.removesuffix(" - should panic")

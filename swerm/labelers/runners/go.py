@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Collection
 from contextlib import suppress
 
-from swerm.labelers.runners.base import Cases, Runner, failures_last, plain_lines
+from swerm.labelers.runners.base import Cases, Runner, plain_lines
 from swerm.labelers.runners.languages import GO
 
 # A test's own output can come first on the line, if it does not end its line.
@@ -27,7 +27,7 @@ class GoTest(Runner):
                     cases.append((str(event["Test"]), _STATUSES[event["Action"]]))
             elif result:
                 cases.append((result[2], _STATUSES[result[1].lower()]))
-        return failures_last(cases)
+        return cases
 
     def only(self, command: str, tests: Collection[str]) -> str | None:
         """A filter on the command line would override the one in GOFLAGS."""

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from swerm.labelers.runners.base import Cases, Runner, failures_last, plain_lines
+from swerm.labelers.runners.base import Cases, Runner, plain_lines
 from swerm.labelers.runners.languages import JAVASCRIPT
 from swerm.records import Task
 
@@ -39,4 +39,4 @@ class Jest(Runner):
                 for file in document["testResults"]:
                     for test in file["assertionResults"]:
                         cases.append((str(test["title"]).strip(), _STATUSES.get(test["status"], "SKIPPED")))
-        return failures_last(cases)
+        return cases

@@ -2,7 +2,7 @@
 
 import re
 
-from swerm.labelers.runners.base import Cases, Runner, failures_last, plain_lines
+from swerm.labelers.runners.base import Cases, Runner, plain_lines
 from swerm.labelers.runners.languages import ANY
 from swerm.labelers.runners.report_files import gathering_probe
 from swerm.records import Task
@@ -33,7 +33,7 @@ class Tap(Runner):
                 cases.append((name, _status(result, kind)))
             if kind in ("skip", "todo"):  # swebench takes a directive for a part of the name.
                 cases.append((description, _status(result, "")))
-        return failures_last(cases)
+        return cases
 
     def other_names(self, test: str) -> set[str]:
         """swebench keeps the dash that most runners put before a name. Runners escape `#` in names."""
