@@ -16,16 +16,20 @@ def run(recipe: Path, *, dry_run: bool = False) -> None:
     """Run every stage that the recipe describes, as one Prefect flow. A second run does only what is missing.
 
     Args:
-        dry_run: Show the rollouts, images and cost that are left, and run nothing.
+        dry_run: Show the rollouts, images and cost that are left, and what training will take, and run nothing.
     """
     from swerm.cli.rollouts import collect
     from swerm.flows.worker import worker_process
     from swerm.recipe import load_recipe
 
+    loaded = load_recipe(recipe)
     if dry_run:
         collect(recipe, dry_run=True)
+        if loaded.train:
+            from swerm.stages.train import check_training
+
+            check_training(loaded, loaded.train)
         return
-    loaded = load_recipe(recipe)
     with worker_process() as worker:
         if loaded.goal == "dataset":
             worker.warm_up(loaded.tokenizer)  # On another core, during the slow imports below.

@@ -6,6 +6,11 @@ from swerm.evaluation import summary
 from swerm.evaluation.headline import headline_of
 from swerm.evaluation.tables import read_scores
 from swerm.stages.train import Trained
+from swerm.trainer.forecast import Forecast
+
+
+def show_forecast(forecast: Forecast) -> None:
+    say(forecast.summary())
 
 
 def show_train(trained: Trained | None) -> None:

@@ -4,8 +4,7 @@ import json
 import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
-
-import msgspec
+from typing import Any
 
 from swerm.errors import UserError
 from swerm.support.hub import local_folder
@@ -44,6 +43,8 @@ class ModelInfo:
 
 
 def read_info(folder: Path) -> ModelInfo | None:
+    import msgspec  # The training step imports this package, and must run where only torch's stack is installed.
+
     path = folder / META_FILE
     if not path.exists():
         return None
@@ -59,13 +60,19 @@ def read_info(folder: Path) -> ModelInfo | None:
     return info
 
 
-def native_window(folder: Path) -> int | None:
+def text_config(folder: Path) -> dict[str, Any]:
+    """The configuration of the language model in a folder. It is empty if there is none."""
     path = folder / "config.json"
     try:
         config = dict(json.loads(path.read_bytes())) if path.exists() else {}
+        return config | dict(config.get("text_config") or {})
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} is damaged ({error}). Restore it from a backup.") from None
-    window: int | None = config.get("text_config", config).get("max_position_embeddings", config.get("n_positions"))
+
+
+def native_window(folder: Path) -> int | None:
+    config = text_config(folder)
+    window: int | None = config.get("max_position_embeddings", config.get("n_positions"))
     return window
 
 

@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch.utils.checkpoint import checkpoint
 
 from swerm.model.forward import is_known, layers
+from swerm.model.shape import CHUNK_TOKENS, Shape
 
-CHUNK_TOKENS = 16_384
 USABLE_SHARE = 0.8
 """Of the free memory. The rest is left for fragmentation and for kernels' own buffers."""
 
@@ -38,17 +39,6 @@ def chunk_long_rows(model: Any) -> None:
                 module.forward = partial(_in_chunks, module.forward)
 
 
-def _values_kept_for_each_token(config: Any) -> int:
-    """What one layer keeps for the backward pass. The fp32 copies in its norms are counted twice."""
-    hidden: int = config.hidden_size
-    head_size: int = getattr(config, "head_dim", None) or hidden // config.num_attention_heads
-    attention: int = config.num_attention_heads * head_size
-    experts: int = getattr(config, "num_experts_per_tok", 0)
-    inner_of_experts: int = experts * getattr(config, "moe_intermediate_size", 0)
-    inner: int = inner_of_experts or getattr(config, "intermediate_size", 4 * hidden)
-    return (10 + 3 * experts) * hidden + 7 * attention + 4 * inner
-
-
 class Recomputation:
     """Chooses the layers whose values are computed again in the backward pass. Call `plan` before each forward pass."""
 
@@ -61,24 +51,31 @@ class Recomputation:
         self._model = model
         self._blocks = layers(model)
         config = model.config.get_text_config()
-        self._kept_width = _values_kept_for_each_token(config)
-        self._input_width = config.hidden_size
+        self._shape = Shape.of(lambda name: getattr(config, name, None))
         for number, block in enumerate(self._blocks):
             block.forward = partial(self._forward, number, block.forward)
 
-    def plan(self, tokens: int, bytes_each: int) -> None:
+    def plan(self, tokens: int, bytes_each: int, group: Any = None) -> None:
+        """All processes of `group` must call this, and all get the plan of the one with the least room.
+
+        A recomputed layer repeats its exchange of keys and values, so processes with different plans would hang.
+        """
         count = len(self._blocks)
         if self._mode != "auto":
             self.recomputed = 0 if self._mode == "never" else count
             self.offloaded = self._mode == "offload"
             return
-        layer_bytes = tokens * bytes_each * self._kept_width
-        input_bytes = tokens * bytes_each * self._input_width
+        layer_bytes = tokens * bytes_each * self._shape.kept_width
+        input_bytes = tokens * bytes_each * self._shape.hidden
         # One layer is always at work, and every layer keeps its input.
         room = USABLE_SHARE * _free_bytes(self._model.device) - layer_bytes - count * input_bytes
-        layers_that_fit = max(0, int(room // layer_bytes))
-        self.recomputed = max(0, count - layers_that_fit)
-        self.offloaded = room < 0
+        layers_that_fit = int(room // layer_bytes)
+        if group is not None:
+            fewest = torch.tensor(layers_that_fit, device=self._model.device)
+            dist.all_reduce(fewest, dist.ReduceOp.MIN, group)
+            layers_that_fit = int(fewest)
+        self.recomputed = max(0, count - max(0, layers_that_fit))
+        self.offloaded = layers_that_fit < 0
 
     def _forward(self, number: int, forward: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
         if number >= self.recomputed or not torch.is_grad_enabled():

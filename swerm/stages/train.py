@@ -1,10 +1,12 @@
 """The training stage, and the ablation study that trains one model for each arm."""
 
+import logging
 import os
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -24,7 +26,13 @@ from swerm.support.hub import local_folder
 from swerm.support.names import public_name
 from swerm.support.parallel import cores
 from swerm.trainer.data import Dataset
+from swerm.trainer.forecast import Forecast, Workload, forecast
+from swerm.trainer.hardware import check_launcher, needs_launch
 from swerm.trainer.identity import checkpoint_folder, training_key
+from swerm.trainer.launch import Job, launch
+
+logger = logging.getLogger(__name__)
+ROWS_IF_UNKNOWN = 1000
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,30 @@ def train(settings: Train, location: str, seed: int, other: Other = "refuse") ->
     data = Dataset(location)
     data.hold_shards()
     return _train(settings, data.manifest, lambda _: data, seed, other, [location, data.folder])
+
+
+def forecast_of_data(settings: Train, location: str) -> Forecast:
+    data = Dataset(location)
+    data.tokenizer_of(settings.model)
+    data.window_for(settings.model)
+    return forecast(settings, Workload.of(settings, data.manifest))
+
+
+def forecast_of_recipe(recipe: Recipe, settings: Train) -> Forecast:
+    """Before the recipe's rows exist. For a study, it is that of one arm."""
+    total = recipe.ablate.total if recipe.ablate else recipe.mix.total
+    assumption = f"assuming {total:,} rows" if total else f"for each {ROWS_IF_UNKNOWN:,} rows"
+    if recipe.ablate:
+        assumption += " in an arm"
+    return forecast(settings, Workload.assumed(settings, total or ROWS_IF_UNKNOWN, recipe.mix.max_tokens, assumption))
+
+
+def check_training(recipe: Recipe, settings: Train) -> None:
+    """Says what the recipe's training will take, and refuses one that cannot fit."""
+    expected = forecast_of_recipe(recipe, settings)
+    logger.info(expected.summary())
+    # With no rollout to pay for, the rows' length is checked when they exist. They may be shorter than the limit.
+    (expected if recipe.policies else expected.without_rows()).check()
 
 
 def _train(
@@ -67,27 +99,36 @@ def _train(
         was_already_trained = bool(output.finished) and (has_weights(output.path) or not needs_weights)
         if not was_already_trained:
             require_extra("train", "Training")
+            expected = forecast(settings, Workload.of(settings, manifest))
+            expected.check()
+            check_launcher(settings)
             checkpoints = checkpoint_folder(settings, key)
-            _run(settings, open_data(checkpoints / "dataset"), seed, output, checkpoints)
-            if is_first_process:
-                shutil.rmtree(checkpoints)
-                with suppress(OSError):  # It holds the checkpoints of another training.
-                    checkpoints.parent.rmdir()
+            data = open_data(checkpoints / "dataset")
+            tokenizer = data.tokenizer_of(settings.model)
+            info = _info(settings, data, tokenizer, key)
+            if not needs_launch(settings):
+                if is_first_process:
+                    logger.info(expected.summary())
+                _run(settings, data, tokenizer, info, seed, output, checkpoints)
+    if not was_already_trained and needs_launch(settings):  # The lock is free again, for the job's first process.
+        work = partial(train, settings, data.location, seed, other)
+        job = Job(work, settings.nodes, settings.gpus or 1, settings.device == "cpu", Path.cwd())
+        launch(job, settings.launcher, output.path.absolute().parent)
     if not is_first_process:
         return None
     scores = Path(settings.out, SCORES_FILE)
     return Trained(Path(settings.out), was_already_trained, scores if scores.exists() else None)
 
 
-def _run(settings: Train, data: Dataset, seed: int, output: Output, checkpoints: Path) -> None:
-    tokenizer = data.tokenizer_of(settings.model)
+def _info(settings: Train, data: Dataset, tokenizer: Tokenizer, key: str) -> ModelInfo:
+    """What is known of the model before it is trained. Refuses a base that does not suit the data or the settings."""
     base_info = read_info(local_folder(settings.model, [META_FILE, "config.json"]))
     saves_adapters = settings.lora_rank and not settings.merge_lora
     info = ModelInfo(
         tokenizer.renderer.version,
         tokenizer.label_ids,
         data.window_for(settings.model),
-        training=output.key,
+        training=key,
         trained_on=base_info.trained_on if base_info else (),
         chat_format=tokenizer.chat_format,
         base_weights=base_weights(found_base(settings.model) or settings.model) if saves_adapters else "",
@@ -98,11 +139,21 @@ def _run(settings: Train, data: Dataset, seed: int, output: Output, checkpoints:
             f"{settings.model} holds LoRA adapters of rank {adapters.get('r')}. "
             "Give that rank to train them further, or none to train the whole model."
         )
+    return info
+
+
+def _run(
+    settings: Train, data: Dataset, tokenizer: Tokenizer, info: ModelInfo, seed: int, output: Output, checkpoints: Path
+) -> None:
     from swerm.trainer.loop import Run
 
     run = Run(settings, data, tokenizer, seed, output, checkpoints)
     run.train()
     run.finish(info)
+    if run.is_main:
+        shutil.rmtree(checkpoints)
+        with suppress(OSError):  # It holds the checkpoints of another training.
+            checkpoints.parent.rmdir()
 
 
 def _arm_folder(plan: Ablate, manifest: Manifest) -> Path:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, InitProcessGroupKwargs
 
 from swerm.errors import UserError
 from swerm.evaluation import held_out
@@ -28,8 +28,10 @@ from swerm.support.progress import Progress
 from swerm.support.task_ids import canonical_id
 from swerm.trainer import checkpoints, log
 from swerm.trainer.data import Dataset, Row
+from swerm.trainer.forecast import rows_in_steps, step_count
 from swerm.trainer.saving import gathered_weights, save_description, save_weights
 from swerm.trainer.step import Example, Learner
+from swerm.trainer.teams import PATIENCE
 from swerm.verifiers import probes
 
 logger = logging.getLogger(__name__)
@@ -61,16 +63,19 @@ class Run:
     ) -> None:
         self.settings, self.data, self.tokenizer, self.seed = settings, data, tokenizer, seed
         self.output, self.checkpoint_folder = output, checkpoint_folder
-        steps = settings.epochs * math.ceil(data.size("train") / settings.batch_size)
-        self.steps = min(steps, settings.max_steps or steps)
+        self.steps = step_count(settings, data.size("train"))
         self.accelerator = Accelerator(
-            cpu=best_device().type == "cpu", log_with=list(settings.trackers) or None, project_dir=output.path
+            cpu=settings.device == "cpu" or best_device().type == "cpu",
+            log_with=list(settings.trackers) or None,
+            project_dir=output.path,
+            kwargs_handlers=[InitProcessGroupKwargs(timeout=PATIENCE)],
         )
         self.is_main = self.accelerator.is_main_process
         self.dtype = training_dtype(settings.precision, self.accelerator.device)
+        is_sharded = settings.shard and self.accelerator.num_processes > 1
         torch.manual_seed(seed)
         self.learner = Learner(
-            load_for_training(settings.model, self.dtype, settings.lora_rank),
+            load_for_training(settings.model, self.dtype, settings.lora_rank, unread=is_sharded),
             tokenizer.label_ids,
             self.accelerator.device,
             self.dtype,
@@ -86,11 +91,27 @@ class Run:
             for at in self.learner.own_share([row["num_tokens"] for row in rows])
         ]
 
+    def _progress(self, name: str, total: int, done: int = 0) -> Progress | None:
+        """Only the main process shows any."""
+        return Progress(name, total, done) if self.is_main else None
+
+    def _examples(self, rows: list[Row], progress: Progress | None, detail: str) -> Iterator[Example | None]:
+        """This team's share of a batch. A step can take an hour, so progress advances with each round of rows."""
+        teams = self.accelerator.num_processes // self.settings.context_parallel
+        left = len(rows)
+        share = self._share(rows)
+        for number, item in enumerate(share, 1):
+            yield item and item[1]
+            finished = left if number == len(share) else teams
+            left -= finished
+            if progress:
+                progress.advance(finished, detail)
+
     def _learners_margins(self, batch: list[Row]) -> dict[int, float]:
         return self.learner.margins(self._share(batch))
 
     def _scored(self, rows: Iterable[Row], count: int, margins_of: Margins) -> list[Row]:
-        scored, progress = [], Progress("Scoring", count)
+        scored, progress = [], self._progress("Scoring", count)
         for batch in by_size(rows, lambda _: 1, 8 * self.accelerator.num_processes):
             margins = margins_of(batch)
             if not all(map(math.isfinite, margins.values())):
@@ -98,7 +119,8 @@ class Run:
             for at, row in enumerate(batch):
                 facts = {key: value for key, value in row.items() if key not in ("prompt", "completion")}
                 scored.append(facts | {"margin": margins[at]})
-            progress.advance(len(batch) * self.is_main)
+            if progress:
+                progress.advance(len(batch))
         return scored
 
     def _log(self, step: int, values: dict[str, float]) -> None:
@@ -112,11 +134,14 @@ class Run:
             resumed = f", from step {done:,}" if done else ""
             logger.info(f"Train: {steps:,} steps on {self.data.size('train'):,} rows{resumed}.")
         self.accelerator.init_trackers("swerm")
-        progress = Progress("Training", steps, done)
+        all_rows, rows_done = (rows_in_steps(settings, self.data.size("train"), count) for count in (steps, done))
+        progress = self._progress("Training rows", all_rows, rows_done)
+        figures = ""
         for step, rows in zip(range(done + 1, steps + 1), _batches(self.data, settings.batch_size, done), strict=False):
             torch.manual_seed(self.seed + step)  # So that dropout is the same after a resumption.
             start, rate = time.monotonic(), learning_rate(step - 1, steps, settings)
-            loss = self.learner.step([item and item[1] for item in self._share(rows)], len(rows), rate)
+            examples = self._examples(rows, progress, f"step {step:,} of {steps:,}{figures}")
+            loss = self.learner.step(examples, len(rows), rate)
             if math.isnan(loss):
                 raise UserError(
                     f"The loss or its gradient is not finite at step {step}. Any checkpoint in "
@@ -124,7 +149,7 @@ class Run:
                 )
             speed = sum(row["num_tokens"] for row in rows) / (time.monotonic() - start)
             self._log(step, {"loss": loss, "learning_rate": rate, "tokens_per_second": speed})
-            progress.advance(self.is_main, f"loss {loss:.3f}, {speed:,.0f} tokens/s")
+            figures = f", loss {loss:.3f}, {speed:,.0f} tokens/s"
             if step % settings.eval_every == 0 and step < steps:
                 self._log(step, held_out.headline(self._sample_scores()))
             if step % settings.save_every == 0 or step == steps:

@@ -55,10 +55,13 @@ def gathered_weights(learner: Learner, keep: bool, dtype: torch.dtype) -> dict[s
 
 def save_weights(weights: dict[str, torch.Tensor], settings: Train, folder: Path) -> None:
     """Writes the model, in the precision of `weights`, and its tokenizer."""
-    model = load_for_training(settings.model, next(iter(weights.values())).dtype, settings.lora_rank)
-    unknown = model.load_state_dict(weights, strict=False).unexpected_keys
-    assert not unknown, unknown
-    if settings.lora_rank and settings.merge_lora:
+    merges = bool(settings.lora_rank and settings.merge_lora)
+    dtype = next(iter(weights.values())).dtype
+    model = load_for_training(settings.model, dtype, settings.lora_rank, unread=not merges)
+    for name, weight in weights.items():
+        parameter = model.get_parameter(name)
+        parameter.data = weight.to(parameter.dtype)
+    if merges:
         model = model.merge_and_unload()
     model.save_pretrained(folder)
     transformers.AutoTokenizer.from_pretrained(settings.model).save_pretrained(folder)

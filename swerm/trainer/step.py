@@ -1,19 +1,18 @@
 """The training step, on one process or many. It needs only torch, transformers and accelerate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from accelerate.utils import gather_object
-from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn.functional import cross_entropy
 
 from swerm.errors import UserError
-from swerm.model.forward import answer_logits, is_known, layers, margin
+from swerm.model.forward import answer_logits, is_known, margin
 from swerm.model.memory import Recomputation, chunk_long_rows
+from swerm.trainer.sharding import shard_model
 from swerm.trainer.teams import Team, process_count
 
 
@@ -73,13 +72,7 @@ class Learner:
         self.optimizer = _optimizer(list(self.weights.values()), weight_decay)
 
     def _shard(self, device: torch.device) -> dict[str, torch.Tensor]:
-        mesh = init_device_mesh(device.type, (self._processes,))
-        precision = MixedPrecisionPolicy(self._dtype, reduce_dtype=torch.float32)
-        for module in [*layers(self.model), self.model]:  # A layer at a time, so that no process holds all in fp32.
-            for weight in module.parameters():
-                if weight.requires_grad and weight.dtype != torch.float32:
-                    weight.data = weight.data.float()
-            fully_shard(module, mesh=mesh, mp_policy=precision)
+        shard_model(self.model, device, self._dtype)
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
 
     def _keep_masters(self, device: torch.device) -> dict[str, torch.Tensor]:
@@ -119,7 +112,8 @@ class Learner:
     def _add_gradients_of(self, example: Example | None, batch_size: int) -> torch.Tensor:
         """Returns the example's part of the batch's mean loss. It counts once: in its team's leader."""
         ids = self._ids(example)
-        self._recomputation.plan(len(ids) // self._team.size, self._dtype.itemsize)
+        in_step = dist.group.WORLD if self._sharded else self._team.group
+        self._recomputation.plan(len(ids) // self._team.size, self._dtype.itemsize, in_step)
         logits = answer_logits(self.model, ids, self._team.group)
         yes, no = self.label_ids
         target = torch.tensor(yes if example and example.resolved else no, device=logits.device)
@@ -127,7 +121,7 @@ class Learner:
         loss = cross_entropy(logits, target) * counts_here / batch_size
         # FSDP averages gradients over the processes, and we want their sum.
         scale = self._processes if self._sharded else 1
-        (loss * scale).backward()  # type: ignore[no-untyped-call]
+        (loss * scale).backward()
         return loss.detach()
 
     def _sum_gradients_over_processes(self) -> None:
@@ -136,7 +130,7 @@ class Learner:
                 weight.grad = torch.zeros_like(weight)
             dist.all_reduce(weight.grad)
 
-    def step(self, share: Sequence[Example | None], batch_size: int, learning_rate: float) -> float:
+    def step(self, share: Iterable[Example | None], batch_size: int, learning_rate: float) -> float:
         """One update from this team's share of a batch. Returns the batch's mean loss.
 
         If the loss or the gradient is not finite, it returns NaN and changes no weight.

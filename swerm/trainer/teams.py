@@ -1,9 +1,13 @@
 """How the processes of a job share a batch. A team is the processes that work on one row together."""
 
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from typing import Any
 
 import torch.distributed as dist
+
+PATIENCE = timedelta(hours=2)
+"""How long a process waits for the others. NCCL's own ten minutes are less than a download or a checkpoint can take."""
 
 
 class Team:
@@ -17,7 +21,7 @@ class Team:
         """How many teams there are."""
         self.is_leader = rank % size == 0
         """Whether this process is the one of its team that gets a row's logits."""
-        self.group: Any = dist.new_subgroups(size)[0] if size > 1 else None
+        self.group: Any = dist.new_subgroups(size, timeout=PATIENCE)[0] if size > 1 else None
 
     def deal(self, lengths: Sequence[int]) -> Iterator[int | None]:
         """This team's row in each round, by its place in the batch, or None if the rows have run out.

@@ -1,4 +1,6 @@
 import json
+import re
+import shutil
 import sys
 
 import pytest
@@ -7,9 +9,11 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 import swerm as package
+from benchmarks.gpu import torchrun
 from swerm.recipe import Train
 from swerm.records import Trajectory
 from swerm.store import Store
+from swerm.trainer.data import Dataset
 from swerm.trainer.loop import learning_rate
 from swerm.trainer.step import Learner
 from tests import servers, testbed
@@ -82,27 +86,80 @@ def alone(built, toy, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("options", [{"shard": False}, {"shard": True}, {"context_parallel": 2}], ids=str)
-def test_two_processes_give_the_update_of_one(alone, built, toy, tmp_path, options):
-    path = recipe(tmp_path, built, toy / "moe", max_steps=2, eval_every=1, eval_rows=5, **options)
-    launch = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", servers.free_port()]
-    done = servers.run(
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        *launch,
-        "-m",
-        "swerm",
-        "train",
-        path,
-        env={"GLOO_SOCKET_IFNAME": "lo"},
-    )
-    assert done.code == 0, done.err[-3000:]
-    torch.testing.assert_close(weights(tmp_path), weights(alone), atol=1e-4, rtol=0)  # A step moves a weight by 2e-3.
-    margins = [
-        [line["margin"] for line in testbed.jsonl(f / "model/evaluation/scores.jsonl")] for f in (tmp_path, alone)
-    ]
+ON_CPU = {"device": "cpu"}
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
+LIKE_SSH = """sh -c 'cd / && exec sh -c "$*"' host-{node}"""
+"""It starts in another folder, and joins the words of the command for a shell."""
+
+
+def assert_same_model(folder, other):
+    torch.testing.assert_close(weights(folder), weights(other), atol=1e-4, rtol=0)  # A step moves a weight by 2e-3.
+    margins = [[line["margin"] for line in testbed.jsonl(f / "model/evaluation/scores.jsonl")] for f in (folder, other)]
     assert margins[0] == pytest.approx(margins[1], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"gpus": 2},
+        pytest.param({"nodes": 2, "gpus": 2, "launcher": LIKE_SSH, "context_parallel": 2}, marks=pytest.mark.slow),
+    ],
+    ids=["one node", "two nodes"],
+)
+def test_the_processes_that_a_recipe_asks_for_give_the_model_of_one(alone, built, toy, tmp_path, swerm, options):
+    folder = tmp_path / "with space"
+    path = recipe(folder, built, toy / "moe", max_steps=2, eval_every=1, eval_rows=5, **ON_CPU, **options)
+    done = servers.run(servers.SWERM, "train", path, env=LOOPBACK)
+    assert done.code == 0, done.err[-3000:]
+    assert done.out.count(f"on {2 * options.get('nodes', 1)} x CPU") == done.out.count("Held out") == 1
+    assert_same_model(folder, alone)
+    assert "nothing to do" in swerm("train", path).out and not list(folder.glob(".swerm-job-*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "options"), [({}, {"shard": False}), ({"lora_rank": 4}, {"context_parallel": 2})], ids=str
+)
+def test_a_users_own_torchrun_gives_the_model_of_one_process(built, toy, tmp_path, swerm, settings, options):
+    assert swerm("train", recipe(tmp_path / "one", built, toy / "moe", max_steps=2, **settings)).code == 0
+    path = recipe(tmp_path / "two", built, toy / "moe", max_steps=2, **settings | options)
+    done = servers.run(sys.executable, "-m", *torchrun(2), "-m", "swerm", "train", path, env=LOOPBACK)
+    assert done.code == 0, done.err[-3000:]
+    assert_same_model(tmp_path / "two", tmp_path / "one")
+
+
+@pytest.mark.slow
+def test_swerm_run_launches_each_arm_of_a_study(built, toy, tmp_path):
+    mix = {"validation_repos": ["owner/repo0", "owner/repo1"], "max_tokens": 4096}
+    train = FAST | ON_CPU | {"model": toy / "moe", "max_steps": 1, "gpus": 2}
+    study = {"studies": ["scale"], "sizes": [6, 12]}
+    path = write_recipe(tmp_path, store=built / "store", mix=mix, ablate=study, train=train)
+    done = servers.run(servers.SWERM, "run", path, env=LOOPBACK)
+    assert done.code == 0, done.err[-3000:]
+    assert done.out.count("Train: 1 steps") == 2 and "scale-12" in (tmp_path / "ablations/table.csv").read_text()
+    assert not list((tmp_path / "ablations").rglob("*.parquet"))
+
+
+def test_a_dry_run_says_the_tokens_that_are_trained_on_and_writes_nothing(built, toy, tmp_path, swerm):
+    rows = list(Dataset(str(built / "dataset")).rows("train"))
+    path = recipe(tmp_path, built, toy / "moe", epochs=2)
+    done = swerm("train", path, "--dry-run")
+    assert done.code == 0 and f"{2 * sum(row['num_tokens'] for row in rows):,} tokens" in done.out
+    assert "Memory: " in done.out and "Time: " in done.out
+    large = shutil.copytree(toy / "moe", tmp_path / "large")
+    config = json.loads((large / "config.json").read_text())
+    (large / "config.json").write_text(json.dumps(config | {"moe_intermediate_size": 10**9}))
+    for flags in (["--dry-run"], []):
+        refused = swerm("train", path, "--model", large, *flags)
+        assert refused.code == 1 and "cannot fit" in refused.err
+    assert not (tmp_path / "model").exists()
+
+
+def test_progress_shows_within_a_step(built, toy, tmp_path, swerm, monkeypatch):
+    monkeypatch.setattr("swerm.support.progress.LINE_SECONDS", 0)
+    lines = swerm("train", recipe(tmp_path, built, toy / "dense", max_steps=2)).err.splitlines()
+    counts = [re.search(r"(\d+)/14", line)[1] for line in lines if "step 1 of 2" in line]
+    assert counts == list("1234567")
 
 
 def test_a_killed_run_resumes_to_the_same_weights(built, toy, tmp_path, swerm):
@@ -134,8 +191,6 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(built,
 
 
 def test_another_tokenizer_or_a_short_window_is_caught_first(built, toy, tmp_path, swerm):
-    import shutil
-
     short = shutil.copytree(toy / "moe", tmp_path / "short")
     config = json.loads((short / "config.json").read_text())
     (short / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 64}))

@@ -4,9 +4,11 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, GPT2Config, Qwen3Config, Qwen3MoeConfig
 
-from swerm.model import memory
+from swerm.model import attention, memory
+from swerm.model.devices import training_dtype
 from swerm.model.forward import answer_logits, answer_only, margin
 from swerm.model.loading import load_model
+from swerm.model.toy import SHAPE
 from swerm.trainer.step import Example, Learner
 
 LABELS = (5, 9)
@@ -108,3 +110,37 @@ def test_a_row_keeps_no_more_than_the_free_memory_and_recomputes_only_what_it_mu
     for share in (0.9, 0.6):
         assert share / 3 < kept_with(share * everything) / everything < share and not recomputation.offloaded
     assert kept_with(everything / 50) < everything / 50 and recomputation.offloaded
+
+
+@pytest.mark.parametrize(("offloaded", "tied"), [(["lm_head"], False), (["lm_head", "model.embed_tokens"], True)])
+def test_a_model_with_an_offloaded_head_gives_the_same_margin(tmp_path, offloaded, tied):
+    config = Qwen3Config(vocab_size=300, intermediate_size=64, tie_word_embeddings=tied, **SHAPE)
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    parts = ["model.embed_tokens", "model.layers", "model.norm", "model.rotary_emb", "lm_head"]
+    places = {part: "disk" if part in offloaded else "cpu" for part in parts}
+    spread = load_model(tmp_path, torch.float32, device_map=places, offload_folder=tmp_path / "offload")
+    assert spread.lm_head.weight.is_meta
+    expected = margin(load_model(tmp_path, torch.float32), BATCH[0].ids, LABELS)
+    assert margin(spread, BATCH[0].ids, LABELS) == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_mask_of_a_shared_row_at_the_full_window_takes_no_memory():
+    assert attention.EndAlignedMask(32_768, 262_144).untyped_storage().nbytes() == 0
+
+
+def test_padding_a_row_to_a_round_length_changes_no_output_or_gradient(monkeypatch):
+    monkeypatch.setattr(attention, "CUDNN_STEP_TOKENS", 16)
+    parts = [torch.randn(1, heads, 21, 8, requires_grad=True) for heads in (4, 2, 2)]
+    padded = attention.attend_at_round_length(*parts, scale=0.3)
+    plain = torch.nn.functional.scaled_dot_product_attention(*parts, scale=0.3, is_causal=True, enable_gqa=True)
+    torch.testing.assert_close(padded, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(output.square().sum(), parts) for output in (padded, plain)))
+
+
+@pytest.mark.parametrize(
+    ("has_instructions", "precision", "dtype"),
+    [(True, "auto", torch.bfloat16), (False, "auto", torch.float32), (False, "bf16", torch.bfloat16)],
+)
+def test_the_default_precision_is_the_fast_one(monkeypatch, has_instructions, precision, dtype):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_instructions)
+    assert training_dtype(precision, torch.device("cpu")) == dtype

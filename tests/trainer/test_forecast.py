@@ -1,0 +1,111 @@
+"""What swerm says of a training before it starts, and what it refuses."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, LlamaConfig, Qwen3MoeConfig
+
+from benchmarks.train import QWEN3_30B
+from swerm.errors import UserError
+from swerm.model import devices
+from swerm.model.shape import Shape
+from swerm.recipe import Train
+from swerm.store.manifest import load_manifest
+from swerm.trainer.forecast import Workload, forecast
+from swerm.trainer.hardware import check_launcher
+from swerm.trainer.identity import training_key
+
+ROOT = Path(__file__).parent.parent.parent
+H100 = devices.LocalDevice("H100", 2, False, gpus=8, memory=85 * 10**9, processors=132, generation=9)
+
+
+@pytest.fixture
+def large(tmp_path):
+    """The configuration of the paper's model, and no weights."""
+    Qwen3MoeConfig(**QWEN3_30B).save_pretrained(tmp_path / "large")
+    return str(tmp_path / "large")
+
+
+@pytest.fixture
+def expected(large, tmp_path, monkeypatch):
+    """The forecast for the paper's model on a host with H100s and a large disk."""
+    monkeypatch.setattr(devices, "local_device", lambda *_, **__: H100)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: type("Disk", (), {"free": 500e9}))
+
+    def make(longest=262_144, host_gb=1000, **options):
+        settings = Train(model=large, out=str(tmp_path / "model"), **options)
+        made = forecast(settings, Workload.assumed(settings, 1000, longest, "some rows"))
+        return replace(made, hardware=replace(made.hardware, host_memory=host_gb * 10**9))
+
+    return make
+
+
+@pytest.mark.parametrize(
+    "config",
+    [Qwen3MoeConfig(**QWEN3_30B), LlamaConfig(num_hidden_layers=2, num_key_value_heads=8, tie_word_embeddings=True)],
+    ids=["experts", "dense"],
+)
+def test_weights_are_counted_as_transformers_builds_them(config):
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(config)
+    shape = Shape.of(json.loads(config.to_json_string()).get)
+    assert shape.weights == pytest.approx(model.num_parameters(), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"gpus": 8, "nodes": 4, "launcher": "env", "context_parallel": 4},
+        {"lora_rank": 16},
+        {"gpus": 8, "longest": 8192},
+    ],
+    ids=str,
+)
+def test_what_fits_is_let_through(expected, options):
+    expected(**options).check()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({}, "weights, gradients and optimizer need 549"),
+        ({"gpus": 8, "shard": False}, "weights, gradients and optimizer"),
+        ({"lora_rank": 16, "gpu_memory_gb": 70}, "a row of 262,144 tokens"),
+        ({"lora_rank": 16, "recompute": "always"}, "a row of 262,144 tokens"),
+        ({"lora_rank": 16, "host_gb": 32}, "in the host's memory"),
+        ({"gpus": 9}, "this host has 8"),
+        ({"gpus": 8, "nodes": 4}, "needs a `launcher`"),
+        ({"gpus": 8, "context_parallel": 3}, "a multiple"),
+    ],
+    ids=str,
+)
+def test_what_cannot_run_is_refused_with_the_cause(expected, options, cause):
+    with pytest.raises(UserError, match=cause):
+        expected(**options).check()
+
+
+@pytest.mark.parametrize(
+    ("launcher", "cause"), [("no-such-program -x", "no program"), ("env 'x", "quote"), ("", "empty")]
+)
+def test_a_launcher_that_cannot_start_is_refused(launcher, cause):
+    with pytest.raises(UserError, match=cause):
+        check_launcher(Train(launcher=launcher))
+
+
+def test_a_disk_with_no_room_for_a_checkpoint_is_refused(expected, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: type("Disk", (), {"free": 300e9}))
+    with pytest.raises(UserError, match="a checkpoint takes 366"):
+        expected(gpus=8, longest=8192).check()
+
+
+def test_where_a_training_runs_is_no_part_of_its_key(toy):
+    manifest = load_manifest(next((ROOT / "tests/format1").rglob("manifest.json")))
+
+    def key(**options):
+        return training_key(Train(model=str(toy / "dense"), **options), manifest, 0, overwrite=False)
+
+    assert key() == key(precision="bf16") == key(gpus=8, nodes=2, launcher="srun", gpu_memory_gb=40, device="cpu")
+    assert key() != key(precision="fp32")
