@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING
 from swerm.errors import Outage, UserError, require_extra
 from swerm.evaluation.held_out import scores_of
 from swerm.model import META_FILE, ModelInfo, native_window, read_info
-from swerm.model.files import weights_fingerprint
+from swerm.model.files import adapter_config, weights_fingerprint
 from swerm.prompt import ANSWERS, Chat
 from swerm.prompt.tokens import Tokenizer
 from swerm.records import Trajectory, fingerprint
 from swerm.support.hub import local_folder
 from swerm.support.task_ids import canonical_id
-from swerm.verifiers import probes
+from swerm.verifiers.checked_server import CheckedServer
 from swerm.verifiers.hosted_model import NotListed, load_hosted
 from swerm.verifiers.remote import SERVERS
-from swerm.verifiers.remote.server import Model, Server
+from swerm.verifiers.remote.server import Model
 from swerm.verifiers.templates import (
     EMPTY_ATTEMPT,
     Prompt,
@@ -81,9 +81,11 @@ def _load_from(folder: Path, model: str, options: Options) -> "LanguageModel":
     if not kind.reads_token_ids:
         refuse_answer_prefix(template)
         label_texts = tuple(_first_token(ANSWERS[label], before_answer, tokenizer) for label in (True, False))
-    server = kind(options.endpoint, Model(model, label_ids, label_texts), options.concurrency)
+    is_adapter = adapter_config(model) is not None
+    server = kind(options.endpoint, Model(model, label_ids, label_texts, is_adapter), options.concurrency)
     info = replace(info, window=min(info.window, server.window(longest or sys.maxsize)))
-    return LanguageModel(tokenizer, info, server, template, options.concurrency)
+    checked = CheckedServer(server, tokenizer, info.probe_margins)
+    return LanguageModel(tokenizer, info, checked, template, options.concurrency)
 
 
 def _text_of(prompt: Prompt, tokenizer: Tokenizer) -> str:
@@ -109,7 +111,7 @@ def _local_scorer(model: str, info: ModelInfo) -> "LocalScorer":
 class LanguageModel(Verifier):
     tokenizer: Tokenizer
     info: ModelInfo
-    scorer: "LocalScorer | Server"
+    scorer: "LocalScorer | CheckedServer"
     template: Template
     concurrency: int = 1
     needs_steps = True
@@ -123,24 +125,11 @@ class LanguageModel(Verifier):
         return fingerprint(weights, self.scorer.identity(), self.tokenizer.fingerprint, self.info.encode(), template)
 
     def _margin(self, chat: Chat, ids: Sequence[int]) -> float:
-        return self.scorer.margin(chat, ids) if isinstance(self.scorer, Server) else self.scorer.margin(ids)
-
-    @cached_property
-    def _distance_from_recorded_margins(self) -> float:
-        margins = [self._margin(chat, self.tokenizer.ids(chat)) for chat in probes.prompts(self.tokenizer)]
-        return probes.distance(self.info.probe_margins, margins)
+        return self.scorer.margin(chat, ids) if isinstance(self.scorer, CheckedServer) else self.scorer.margin(ids)
 
     def _check_server(self) -> None:
-        """Raises if the server runs another model than the trained one that was named. It asks once."""
-        if not (isinstance(self.scorer, Server) and self.info.probe_margins):
-            return
-        distance = self._distance_from_recorded_margins
-        if distance > probes.TOLERANCE:
-            raise UserError(
-                f"{self.scorer.endpoint} does not run {self.tokenizer.name}: on fixed prompts its logits are "
-                f"{distance:.1f} from that model's. Serve it, with any adapters loaded. "
-                "For the raw scores of whatever is served, name the base model instead."
-            )
+        if isinstance(self.scorer, CheckedServer):
+            self.scorer.check()
 
     @cached_property
     def _trained_on(self) -> frozenset[str]:

@@ -11,7 +11,10 @@ from swerm.prompt.tokens import Tokenizer
 from swerm.records import Message, Trajectory
 
 TOLERANCE = 1.0
-"""Of the mean difference, in logits. It leaves room for other kernels and for bf16."""
+"""Of the mean difference, in logits. bf16 moves a small mixture of experts by 0.17, and a deep one has more layers
+at which rounding can choose another expert."""
+EXACT = 1e-4
+"""What is left between two programs that both compute in fp32."""
 
 # Saved models hold their margins on exactly these attempts, so they must never change.
 _TASK = "double(3) returns 5. It should return 6."

@@ -86,13 +86,13 @@ def test_other_weights_at_the_same_path_are_another_verifier(here, swerm):
 
 
 @pytest.mark.parametrize("kind", ["vllm", "sglang"])
-def test_another_endpoint_or_served_checkpoint_is_another_verifier(here, toy, swerm, kind):
+def test_another_endpoint_or_served_checkpoint_is_another_verifier(here, swerm, kind):
     command = ["score", "store", "--model", "model", "--server", kind, "--endpoint"]
-    with serving(Inference(toy / "dense")) as one, serving(Inference(toy / "dense")) as two:
+    with serving(Inference("model")) as one, serving(Inference("model")) as two:
         assert ", 6 new" in swerm(*command, one.url).out
         assert ", 0 new" in swerm(*command, f"{one.url}/v1").out
         assert "--overwrite" in swerm(*command, two.url).err
-        one.root = "a-later-checkpoint"
+        one.root = "a-later-checkpoint/model"
         assert "--overwrite" in swerm(*command, one.url).err
 
 
@@ -179,8 +179,8 @@ def test_a_scoring_that_was_stopped_is_not_taken_for_whole(here, swerm, monkeypa
     assert swerm("score", "store", "--model", "model").code == swerm("rerank", "scores.jsonl").code == 0
 
 
-def test_a_run_with_nothing_to_score_neither_drops_scores_nor_blocks_the_next(here, toy, swerm):
-    with serving(Inference(toy / "dense")) as server:
+def test_a_run_with_nothing_to_score_neither_drops_scores_nor_blocks_the_next(here, swerm):
+    with serving(Inference("model")) as server:
         server.faults = [404] * 6
         assert swerm("score", "store", "--model", "model", "--endpoint", server.url).code == 1
     assert ", 6 new" in swerm("score", "store", "--model", "model").out

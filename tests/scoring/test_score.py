@@ -29,7 +29,7 @@ def test_remote_scores_equal_local_ones_and_faults_are_never_scores(toy, server,
     assert [score.raw_score for score in served.score(ATTEMPTS)] == pytest.approx(expected, abs=1e-5)
     assert len(set(expected)) > 6
     for faults, error, message in (
-        (["old"], UserError, "both YES and NO"),
+        ([()] * 4, UserError, "both YES and NO"),
         ([(-9999, -9999)], UserError, "not a model's log-prob"),
         ([(-0.1, -9999.0)], UserError, "not a model's log-prob"),
         ([(0, 0)], UserError, "not a model's log-prob"),

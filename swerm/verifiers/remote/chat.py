@@ -7,8 +7,6 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -17,7 +15,7 @@ from swerm.errors import UserError
 from swerm.prompt import Chat
 from swerm.records import fingerprint
 from swerm.verifiers.remote.connection import Refused
-from swerm.verifiers.remote.server import Server, checked_margin, is_logprob, reading_reply, served_name
+from swerm.verifiers.remote.server import Server, checked_margin, is_logprob, reading_reply
 
 USUAL_LIST = 20
 """The most tokens that OpenAI's protocol lists."""
@@ -43,6 +41,7 @@ class Reply:
 
 class ChatServer(Server):
     reads_token_ids = False
+    models_route = "/models"
     _list_size = USUAL_LIST
     _longest_uncut = 0
     """The most tokens that the server was shown to read without cutting a prompt."""
@@ -54,25 +53,13 @@ class ChatServer(Server):
             return f"{address}/v1"
         return address.removesuffix("/chat/completions")
 
-    @cached_property
-    def listed_models(self) -> dict[str, dict[str, Any]]:
-        try:
-            return {str(model["id"]): model for model in self.connection.models("/models")}
-        except Refused:  # Scoring needs only the chat route, and a gateway may pass nothing else.
-            return {}
-
-    @cached_property
-    def _served_name(self) -> str:
-        is_named = self.model.name in self.listed_models or not self.listed_models
-        return served_name([self.model.name] if is_named else list(self.listed_models), self.endpoint)
-
     @property
-    def _listing(self) -> dict[str, Any]:
-        return self.listed_models.get(self._served_name, {})
+    def listed_models(self) -> list[str]:
+        return [listed.name for listed in self.listed]
 
     def stated_window(self) -> int | None:
         """llama.cpp, vLLM and others each list it under a name of their own."""
-        details = self._listing | (self._listing.get("meta") or {})
+        details = self.served.card | (self.served.card.get("meta") or {})
         stated = (details.get(name) for name in ("n_ctx", "max_model_len", "context_length"))
         return next((tokens for tokens in stated if isinstance(tokens, int) and tokens > 0), None)
 
@@ -80,12 +67,12 @@ class ChatServer(Server):
         return min(native, self.stated_window() or native) - TEMPLATE_TOKENS
 
     def identity(self) -> str:
-        weights = [self._listing.get("root"), (self._listing.get("meta") or {}).get("size")]
-        return fingerprint("chat", self.endpoint, self._served_name, weights)
+        weights = [self.served.card.get("root"), (self.served.card.get("meta") or {}).get("size")]
+        return fingerprint("chat", self.endpoint, self.served.name, weights)
 
     def _ask(self, chat: Chat, list_size: int) -> Reply:
         body = {
-            "model": self._served_name,
+            "model": self.served.name,
             "messages": chat,
             "max_tokens": 1,
             "temperature": 0,

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 import httpx2
+import msgspec
 
 from swerm.errors import Outage, UserError
 from swerm.support.retries import with_retries
@@ -15,6 +16,10 @@ ATTEMPTS = 6
 
 class Refused(UserError):
     """The server will not answer this request, however often it is asked."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 def checked_address(endpoint: str) -> str:
@@ -28,9 +33,20 @@ def checked_address(endpoint: str) -> str:
     return endpoint.rstrip("/")
 
 
+def read_key(variable: str) -> str:
+    """Empty where there is none. An HTTP library's own complaint about a bad header would print the key."""
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise UserError(f"{variable} has characters that a header cannot hold. Use printable ASCII.")
+    return key
+
+
 class Connection:
+    key_variable = "SWERM_API_KEY"
+    advice = "Check --server, SWERM_API_KEY, and that --max-tokens fits the server's window."
+
     def __init__(self, address: str, concurrency: int) -> None:
-        key = os.environ.get("SWERM_API_KEY")
+        key = read_key(self.key_variable)
         self.address = address
         self._client = httpx2.Client(
             base_url=address,
@@ -39,9 +55,12 @@ class Connection:
             limits=httpx2.Limits(max_connections=concurrency, max_keepalive_connections=concurrency),
         )
 
-    def _once(self, path: str, body: dict[str, Any] | None) -> Any:
+    def _once(self, path: str, body: bytes | None) -> Any:
         try:
-            response = self._client.request("POST" if body else "GET", path, json=body)
+            if body is None:
+                response = self._client.get(path)
+            else:
+                response = self._client.post(path, content=body, headers={"Content-Type": "application/json"})
             if response.is_success:
                 return response.json()
         except (httpx2.HTTPError, ValueError) as error:
@@ -49,12 +68,13 @@ class Connection:
         said = f"{self.address}{path} answered {response.status_code}: {' '.join(response.text.split())[:300]}"
         if response.status_code in (408, 429) or response.is_server_error:
             raise Outage("model", said)
-        raise Refused(f"{said} Check --server, SWERM_API_KEY, and that --max-tokens fits the server's window.")
+        raise Refused(f"{said} {self.advice}", response.status_code)
 
-    def request(self, path: str, body: dict[str, Any] | None = None) -> Any:
+    def request(self, path: str, body: dict[str, Any] | bytes | None = None) -> Any:
         """The reply's JSON, to a POST of `body`, or to a GET if there is none."""
+        encoded = msgspec.json.encode(body) if isinstance(body, dict) else body
         return with_retries(
-            lambda: self._once(path, body),
+            lambda: self._once(path, encoded),
             lambda error: isinstance(error, Outage),
             attempts=ATTEMPTS,
             first_wait=FIRST_WAIT,

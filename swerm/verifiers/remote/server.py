@@ -1,18 +1,20 @@
 """What every kind of server gives, and what those that take token ids share."""
 
 import math
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
+from http import HTTPStatus
 from typing import TypeGuard
 
 import numpy as np
 
 from swerm.errors import Outage, UserError
 from swerm.prompt import Chat
-from swerm.verifiers.remote.connection import Connection, checked_address
+from swerm.verifiers.remote.connection import Connection, Refused, checked_address
+from swerm.verifiers.remote.names import Listed, choose
 
 LEAST_LOGPROB = -1000
 """JSON has no infinity, so servers write -9999 or less for a token that they have ruled out. No model gives that."""
@@ -28,11 +30,15 @@ class Model:
     """The tokens that stand for YES and for NO."""
     label_texts: tuple[frozenset[str], ...]
     """The same as text. Where a label has several spellings, their probabilities are added."""
+    is_adapter: bool = False
 
 
 class Server(ABC):
     reads_token_ids = True
     """Otherwise the server applies its own chat template, and no answer can be begun for it."""
+    models_route = "/v1/models"
+    fp32_head = "Have the server compute its output head in fp32."
+    """How to mend scores that tie."""
 
     def __init__(self, endpoint: str, model: Model, concurrency: int) -> None:
         self.model = model
@@ -43,6 +49,20 @@ class Server(ABC):
     def root_of(address: str) -> str:
         """The address that this kind's routes are added to."""
         return address.removesuffix("/v1")
+
+    @cached_property
+    def listed(self) -> list[Listed]:
+        try:
+            return [Listed.from_card(card) for card in self.connection.models(self.models_route)]
+        except Refused as refusal:
+            if refusal.status == HTTPStatus.UNAUTHORIZED:
+                raise
+            return []  # A gateway may pass only the route that scores.
+
+    @cached_property
+    def served(self) -> Listed:
+        """The model that is asked for."""
+        return choose(self.listed, self.model.name, self.model.is_adapter, self.endpoint)
 
     def window(self, native: int) -> int:
         """The longest row that the server takes, for a model with this window of its own."""
@@ -99,13 +119,3 @@ def checked_margin(yes: object, no: object, endpoint: str) -> float:
             "Have the server report them before any sampling rule or mask."
         )
     return yes - no
-
-
-def served_name(candidates: list[str], endpoint: str) -> str:
-    """The model to ask for: the one in SWERM_SERVED_MODEL, or else the only candidate."""
-    chosen = os.environ.get("SWERM_SERVED_MODEL")
-    if chosen:
-        return chosen
-    if len(candidates) != 1:
-        raise UserError(f"{endpoint} serves {', '.join(candidates[:20]) or 'nothing'}. Name one in SWERM_SERVED_MODEL.")
-    return candidates[0]
