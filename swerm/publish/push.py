@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
-import httpx2
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import (
     HfHubHTTPError,
@@ -14,6 +13,9 @@ from huggingface_hub.errors import (
     RemoteEntryNotFoundError,
     RepositoryNotFoundError,
 )
+
+# The Hub's client uses httpx in its release 1 and httpx2 in release 2, and exports either under this name.
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from swerm.errors import UserError
@@ -37,14 +39,14 @@ def _is_passing(error: BaseException) -> bool:
     if isinstance(error, HfHubHTTPError):
         return error.response.status_code in (408, 409, 412, 429) or error.response.status_code >= 500
     # A download that failed raises LocalEntryNotFoundError.
-    return isinstance(error, httpx2.TransportError | LocalEntryNotFoundError)
+    return isinstance(error, httpx.TransportError | LocalEntryNotFoundError)
 
 
 def _retried(repo_id: str, call: Callable[[], R]) -> R:
     disable_progress_bars()
     try:
         return with_retries(call, _is_passing, attempts=8, first_wait=FIRST_WAIT, longest_wait=120)
-    except (httpx2.HTTPError, HFValidationError, LocalEntryNotFoundError, RuntimeError) as error:
+    except (httpx.HTTPError, HFValidationError, LocalEntryNotFoundError, RuntimeError) as error:
         raise UserError(
             f"The push to {repo_id} failed: {mask(' '.join(str(error).split()))[:300]} "
             "Check the name, and that HF_TOKEN may write to it. Pushing again is safe."
@@ -72,7 +74,7 @@ def check_destination(repo_id: str, private: bool) -> None:
         _refuse_public(repo_id, HfApi().repo_info(repo_id, repo_type="dataset", timeout=10).private, private)
     except HFValidationError as error:
         raise UserError(f"publish.repo_id is not a repository's name: {error}") from None
-    except httpx2.HTTPError:
+    except httpx.HTTPError:
         return
 
 
