@@ -21,6 +21,7 @@ from swerm.cli import (
     operations,
     publishing,
     rollouts,
+    serving,
     training,
     verdicts,
 )
@@ -39,7 +40,7 @@ for _command in (
     *(operations.example, operations.run, operations.schedule),
     *(rollouts.collect, rollouts.discard, imports.import_, verdicts.label, verdicts.grade),
     *(datasets.build, datasets.ablate, publishing.push),
-    *(training.train, models.fit, models.score, models.rerank, evaluation.evaluate),
+    *(training.train, models.fit, models.score, models.rerank, evaluation.evaluate, serving.serve),
     *(looking.status, looking.list_, looking.show, operations.doctor),
 ):
     app.command(_command, name=_command.__name__.rstrip("_"), sort_key=len(list(app)))

@@ -1,26 +1,33 @@
 """The reward of one rollout, from the reward model, the tests, or both."""
 
 import atexit
-import logging
-import threading
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from swerm.cheating import suspect_in
 from swerm.errors import Outage, UserError
 from swerm.labelers.grader import Grader
 from swerm.recipe import Labelling, Sandboxes, with_flags
+from swerm.records import SandboxKind
 from swerm.reward import hybrid_reward
 from swerm.reward.rollouts import check_names
+from swerm.reward.source import AGREEMENT_IS_NO_REWARD, Reward, RewardSource
 from swerm.sandboxes import open_engine
 from swerm.sources import load_tasks
 from swerm.store import Store
 from swerm.verifiers.attempts import known, truth
 from swerm.verifiers.reward_model import RewardModel
 
-logger = logging.getLogger(__name__)
+Mode = Literal["hybrid", "tests", "model"]
+
+
+def _reward_model(model: str | Path | RewardModel, endpoint: str | None, server: str) -> RewardModel:
+    loaded = model if isinstance(model, RewardModel) else RewardModel.load(model, endpoint, server=server)
+    if loaded.compares_attempts:
+        raise UserError(AGREEMENT_IS_NO_REWARD)
+    return loaded
 
 
 def _open_grader(store: str, sandbox: Sandboxes, settings: Labelling) -> Grader:
@@ -33,7 +40,7 @@ def _open_grader(store: str, sandbox: Sandboxes, settings: Labelling) -> Grader:
     return grader
 
 
-class Rewarder:
+class Rewarder(RewardSource):
     """With `tasks`, a rollout that brings no `resolved` has its patch tested here, and the verdict kept in `store`.
 
     A pass that is flagged as a cheat counts as a failure, unless `keep_flagged` is set.
@@ -41,41 +48,26 @@ class Rewarder:
 
     def __init__(
         self,
-        model: str | Path | None = None,
+        model: str | Path | RewardModel | None = None,
         endpoint: str | None = None,
         *,
         server: str = "vllm",
-        mode: Literal["hybrid", "tests", "model"] = "hybrid",
+        mode: Mode = "hybrid",
         tasks: str | None = None,
         store: str = "store",
-        sandbox: Literal["docker", "local"] = "docker",
+        sandbox: SandboxKind = "docker",
         workers: int | None = None,
         keep_flagged: bool = False,
     ) -> None:
-        if mode not in ("hybrid", "tests", "model") or (model is None and mode != "tests"):
+        super().__init__()
+        if mode not in get_args(Mode) or (not model and mode != "tests"):
             raise UserError('The mode is "hybrid" or "model", which need a reward model, or "tests".')
         self.mode = mode
-        self.flagged = 0
-        """How many passes have lost their reward because they were flagged."""
         self._keep_flagged = keep_flagged
-        self._counting = threading.Lock()
-        self._model = None
-        if model and mode != "tests":
-            self._model = RewardModel.load_for_rewards(model, endpoint, server=server)
+        self._model = _reward_model(model, endpoint, server) if model and mode != "tests" else None
         self._tasks = load_tasks(tasks).tasks if tasks else {}
         if tasks:
             self._grader = _open_grader(store, Sandboxes(kind=sandbox), with_flags(Labelling(), workers=workers))
-
-    def _passes_honestly(self, rollout: Mapping[str, Any]) -> bool:
-        resolved, suspect = self._test_result(rollout)
-        if not suspect or self._keep_flagged:
-            return resolved
-        with self._counting:
-            self.flagged += 1
-        logger.warning(
-            f"A pass of {rollout.get('instance_id')} earns nothing for its tests, as it is flagged: {suspect}"
-        )
-        return False
 
     def _test_result(self, rollout: Mapping[str, Any]) -> tuple[bool, str]:
         """Whether the tests pass, and the flags that make that pass suspect."""
@@ -93,14 +85,15 @@ class Rewarder:
             raise Outage(verdict.failure.cause, verdict.failure.detail)
         return verdict.state == "resolved", verdict.suspect
 
-    def __call__(self, rollout: Mapping[str, Any]) -> dict[str, float]:
-        """`rollout` has chat `messages`, `patch`, `finished`, and `resolved` or `instance_id`. Raises Outage."""
+    def reward(self, rollout: Mapping[str, Any]) -> Reward:
         check_names(rollout)
-        parts = {} if self.mode == "model" else {"acc": float(self._passes_honestly(rollout))}
+        resolved, suspect = (None, "") if self.mode == "model" else self._test_result(rollout)
+        flagged = "" if self._keep_flagged else suspect
+        acc = None if resolved is None else float(resolved and not flagged)
         if self._model is None:
-            return {"score": parts["acc"]} | parts
+            return Reward(score=acc or 0.0, acc=acc, flagged=flagged)
         attempt = {name: rollout.get(name) for name in ("messages", "patch", "instance_id")}
-        reward = parts["model_score"] = self._model.score_one(attempt).score
+        score = model_score = self._model.score_one(attempt).score
         if self.mode == "hybrid":
-            reward = hybrid_reward(reward, resolved=bool(parts["acc"]), finished=rollout.get("finished"))
-        return {"score": reward} | parts
+            score = hybrid_reward(model_score, resolved=bool(acc), finished=rollout.get("finished"))
+        return Reward(score, acc, model_score, flagged)

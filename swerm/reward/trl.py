@@ -5,7 +5,7 @@ from collections.abc import Callable, Sized
 from typing import Any
 
 from swerm.errors import Outage
-from swerm.reward.rewarder import Rewarder
+from swerm.reward.opening import open_rewards
 from swerm.reward.rollouts import FIELDS, check_names, patch_in_answer
 from swerm.support.parallel import ordered_map
 from swerm.verifiers.attempts import BadAttempt
@@ -49,12 +49,12 @@ def _patch_follows_the_prompt(prompts: list[Any], rollouts: list[dict[str, Any]]
 
 
 def reward_function(*arguments: Any, **options: Any) -> Callable[..., list[float | None]]:
-    """Takes the arguments of `Rewarder`. It is one function, since TRL counts one of several None rewards as 0.
+    """Takes those of `open_rewards`. It is one function, since TRL counts one of several None rewards as 0.
 
     Each of FIELDS comes from a column, from `rollout_func`, or from an attribute of the rollout's environment. With no
     `patch`, the final answer is taken as the patch, without the reasoning before it.
     """
-    rewarder = Rewarder(*arguments, **options)
+    rewarder = open_rewards(*arguments, **options)
     is_first_batch = True
 
     def attempt(rollout: dict[str, Any]) -> float | None:

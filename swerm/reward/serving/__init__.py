@@ -1,0 +1,1 @@
+"""`swerm serve`: scores and rewards over HTTP, and the client that the trainers' adapters use."""
