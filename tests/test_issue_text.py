@@ -87,6 +87,18 @@ def test_hints_and_later_messages_stay_and_the_scaffolds_notes_go():
 
 
 @pytest.mark.parametrize(
+    "own_words",
+    [
+        "<instructions>\nWrite the result to /app/out.txt\n</instructions>",
+        "Can you help me implement rounding to even too? It must keep the sign.",
+        "It prints Tool call error: <error> and dies. Mend that too.",
+    ],
+)
+def test_a_users_words_after_the_issue_stay_though_they_begin_like_a_scaffolds(own_words):
+    assert issue_text(f"<issue>\n{ISSUE}\n</issue>\n{own_words}") == f"{ISSUE}\n\n{own_words}"
+
+
+@pytest.mark.parametrize(
     "request_",
     ["", "Please solve this issue: it is slow", "Fix <issue>x</issue> in Rust.", wrapped(TEMPLATES["swerm"], "")],
 )

@@ -5,6 +5,7 @@ from typing import Literal
 
 from swerm.cli.looking import FilterFlags
 from swerm.errors import UserError
+from swerm.records import SandboxKind
 from swerm.support.filters import NO_FILTERS
 
 Server = Literal["vllm", "sglang", "chat"]
@@ -75,7 +76,7 @@ def rerank(
     tasks: str | None = None,
     test_command: str | None = None,
     workers: int | None = None,
-    sandbox: Literal["docker", "local"] = "docker",
+    sandbox: SandboxKind = "docker",
     overwrite: bool = False,
 ) -> bool:
     """Write each task's best patch as a predictions file that the official harness takes.
@@ -85,7 +86,7 @@ def rerank(
         scores: A table of scores, in place of any paths.
         model: The verifier, as for swerm score. Default: the built-in one, which needs no training.
         with_scores: For a combined verifier: another verifier's scores of these attempts, once for each in the fit.
-        out: The predictions file, in JSON Lines.
+        out: The predictions file. It is JSON Lines, or one list if its name ends in .json.
         method: The top score; DeepSWE's hybrid (tests choose in the top half); or Agentless's (tests, then a vote).
         tasks: Task rows, which give the images that the test command runs in.
         test_command: A shell command that exits with 0 for a good patch, or a folder with a TASK_ID.sh for each task.

@@ -48,8 +48,9 @@ def _tagged(tag: str) -> _Template:
     files = r"(?:<uploaded_files>[^<]*+</uploaded_files>\s*+)?"
     repository = r"(?:I(?:'ve| have) (?:uploaded|access to) an? [^\n]{0,40}?repository[^\n]*+\s*+)?"
     consider = r"(?:(?:Now c|C)onsider the following (?i:PR description|issue description|GitHub issue):)"
-    of_mini = _passage("<instructions>", "</instructions>")
-    of_others = _passage("Can you help me implement", r"fine if it's very long\.|more important than brevity\.")
+    of_mini = _passage(r"<instructions>\s*+# Task Instructions", "</instructions>")
+    asking = "Can you help me implement the (?:necessary )?changes"
+    of_others = _passage(asking, r"fine if it's very long\.|more important than brevity\.")
     return _Template(
         _pattern(rf"{files}{repository}{consider}?\s*+<{tag}>(?:\s*+{repository}{consider})?"),
         _pattern(f"</{tag}>"),
@@ -114,7 +115,7 @@ _PREAMBLES = _pattern(
 """What Claude Code, Gemini CLI, Codex and SWE-agent say in the user's name before the request."""
 _NOTES = _pattern(
     _passage(r"(?i:<extra_info>)\s*+The following information has been included", "(?i:</extra_info>)")
-    + r"|No tool calls found in the response\.[^\n]*+|Tool call error:\s*+<error>.*"
+    + r"|(?m:^)(?:No tool calls found in the response\.[^\n]*+|Tool call error:\s*+<error>.*)"
 )
 """What can follow a template: OpenHands' notes on a keyword, and mini-swe-agent's answer to a malformed first reply."""
 

@@ -1,41 +1,23 @@
 """The attempts that `score`, `rerank` and `fit` are given: a store, runs, or predictions files."""
 
-import logging
 import tempfile
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import polars as pl
 
-from swerm.collectors.imports.files.companions import is_companion
-from swerm.collectors.imports.files.contents import items_of
-from swerm.collectors.imports.files.layout import is_readable
-from swerm.collectors.imports.files.predictions import holds_predictions
 from swerm.collectors.imports.summary import Imported
 from swerm.errors import UserError
-from swerm.labelers.reports import Prediction, read_predictions
-from swerm.outputs import finished_work, kinds
 from swerm.recipe import Import
-from swerm.records import Label, Trajectory, fingerprint, upstream_repo
+from swerm.records import Trajectory, fingerprint
 from swerm.stages.imports import failures_of, import_runs
-from swerm.store import MARKER, PART_BYTES, Store
-from swerm.support.files import read_rows
-from swerm.support.parallel import by_size
+from swerm.stages.predictions_files import add_predictions, predictions_at
+from swerm.store import MARKER, Store
 from swerm.support.spill import Spill
 from swerm.support.task_ids import canonical_id
-from swerm.support.truth import parse_truth
-
-logger = logging.getLogger(__name__)
-
-ARCHIVE_SUFFIXES = frozenset({".zip", ".tar", ".tgz"})
-ROWS_LOOKED_AT = 20
-"""A file's kind is told by the first of these that can be read."""
 
 
 @dataclass(frozen=True)
@@ -51,40 +33,8 @@ class Reading:
         return self.refused_predictions + (failures_of(self.imported) if self.imported else 0)
 
 
-def first_item(path: Path) -> Any:
-    """The file's first row or its one document, or None if it does not start as JSON or Parquet."""
-    items = islice(items_of(path), ROWS_LOOKED_AT)
-    return next((item for item in items if not isinstance(item, UserError)), None)
-
-
-def _is_predictions_file(path: Path) -> bool:
-    return path.is_file() and ".traj" not in path.suffixes and holds_predictions(first_item(path))
-
-
 def _is_store(location: str) -> bool:
     return "://" in location or any(Path(location, part, MARKER).exists() for part in (".", "pool"))
-
-
-def _predictions_at(location: str) -> list[Path]:
-    """The file itself if it has predictions, or the predictions files of a folder that holds no run."""
-    path = Path(location)
-    if not path.is_dir():
-        return [path] if _is_predictions_file(path) else []
-    found, passed_over = [], []
-    for file in filter(Path.is_file, path.rglob("*")):
-        is_archive = not ARCHIVE_SUFFIXES.isdisjoint(file.suffixes)
-        if not (is_archive or is_readable(file.name)) or file.suffix.lower() == ".md":
-            continue
-        if is_archive or not (_is_predictions_file(file) or is_companion(file)):
-            return []
-        if _is_predictions_file(file) and finished_work(file, kinds.PREDICTIONS) is None:
-            found.append(file)
-        else:
-            passed_over.append(file)
-    if found and passed_over:
-        example = min(passed_over)
-        logger.warning(f"Not read, as results or earlier picks: {len(passed_over):,} files, such as {example}")
-    return sorted(found)
 
 
 @contextmanager
@@ -97,9 +47,9 @@ def open_attempts(paths: Sequence[str], *, needs_steps: bool = False) -> Iterato
     if len(paths) == 1 and _is_store(paths[0]):
         yield Store(paths[0]), Reading()
         return
-    predictions = {path: _predictions_at(path) for path in paths}
+    predictions = {path: predictions_at(Path(path)) for path in paths}
     runs = [path for path in paths if not predictions[path]]
-    files = {file.resolve(): file for found in predictions.values() for file in found}
+    files = {file.path.resolve(): file for found in predictions.values() for file in found}
     if needs_steps:
         if not runs:
             raise UserError(
@@ -112,52 +62,7 @@ def open_attempts(paths: Sequence[str], *, needs_steps: bool = False) -> Iterato
         for companion in imported.ledger.companions if imported else ():
             files.pop(Path(companion).resolve(), None)
         store = Store(folder, create=True)
-        yield store, Reading(imported, _add_predictions(store, list(files.values())))
-
-
-def _add_predictions(store: Store, files: Sequence[Path]) -> int:
-    """Returns the number of rows and files that were refused. Patches are not masked, so a winner leaves as it came."""
-    refused = 0
-    seen: Counter[str] = Counter()
-    for path in files:
-        try:
-            predictions = read_predictions(path)
-        except UserError as error:
-            logger.warning(f"Refused {error}")
-            refused += 1
-            continue
-        attempts, labels = [], []
-        for prediction, row in zip(predictions, read_rows(path), strict=True):
-            if prediction.fault or isinstance(row, UserError):
-                logger.warning(f"Refused {prediction.fault}")
-                refused += 1
-                continue
-            # Several tries of one model can give the same patch, and each is a vote.
-            content = fingerprint(canonical_id(prediction.instance_id), prediction.model, prediction.patch)
-            seen[content] += 1
-            name = fingerprint(content, seen[content])
-            attempts.append(_as_trajectory(prediction, name, path))
-            published = parse_truth(row.get("resolved"))
-            if published is not None:
-                labels.append(Label(name, published))
-        for part in by_size(attempts, lambda attempt: len(attempt.patch or ""), PART_BYTES):
-            store.add(part)
-        store.add(labels)
-    return refused
-
-
-def _as_trajectory(prediction: Prediction, name: str, path: Path) -> Trajectory:
-    return Trajectory(
-        task="",
-        messages=(),
-        patch=prediction.patch,
-        id=name,
-        digest=name,
-        instance_id=prediction.instance_id,
-        repo=upstream_repo(prediction.instance_id),
-        policy=prediction.model,
-        run=str(path),
-    )
+        yield store, Reading(imported, add_predictions(store, list(files.values())))
 
 
 def by_task(store: Store, rows: pl.DataFrame) -> Iterator[list[Trajectory]]:

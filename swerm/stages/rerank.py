@@ -12,7 +12,7 @@ from swerm.errors import UserError
 from swerm.evaluation.tables import read_scores
 from swerm.outputs import Other, Output, kinds
 from swerm.records import fingerprint
-from swerm.stages.attempts import ARCHIVE_SUFFIXES, first_item
+from swerm.stages.predictions_files import ARCHIVE_SUFFIXES, first_item
 from swerm.stages.rerank_tests import Testing, run_tests
 from swerm.stages.score import rows_to_score, score_rows
 from swerm.store import Store
@@ -162,6 +162,13 @@ def _pick(task: str, method: str, line: Line, candidates: int) -> Pick:
     )
 
 
+def _encoded(picks: list[Pick], out: Path) -> bytes:
+    """The official harness chooses its reader by the file's name."""
+    if out.suffix == ".json":
+        return msgspec.json.format(msgspec.json.encode(picks))
+    return msgspec.json.Encoder().encode_lines(picks)
+
+
 def _judge(
     winners: dict[str, Candidate], everyone: dict[str, list[Candidate]], lines: Sequence[Line]
 ) -> AgainstChance | None:
@@ -197,7 +204,7 @@ def rerank(
             tested = [replace(one, passes=passed.get((task, one.patch or ""), True)) for one in own]
             winners[task] = choose(tested, method)
         picks = [_pick(task, method, lines[winner.number], len(everyone[task])) for task, winner in winners.items()]
-        output.staging.write_bytes(msgspec.json.Encoder().encode_lines(picks))
+        output.staging.write_bytes(_encoded(picks, out))
         output.commit()
 
     with_patch = [task for task, winner in winners.items() if winner.patch is not None]

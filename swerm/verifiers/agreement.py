@@ -15,7 +15,7 @@ from swerm.verifiers.edits.views import VIEWS, Edit, changes_of, comparable_edit
 from swerm.verifiers.verifier import Options, Score, Verifier
 
 NAME = "agreement"
-VERSION = 1
+VERSION = 2
 """Raise it with every change to a score, here or in edits/. Stored scores and combined verifiers depend on it."""
 ALONE = 0.5
 """The score of an attempt that has nothing to be compared with."""

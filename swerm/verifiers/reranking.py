@@ -4,8 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from swerm.diffs import BadDiff, parse_diff
+from swerm.verifiers.edits.comments import without_comments
+
+_SPACE_IN_A_LINE = re.compile(r"(?<=\S)\s+")
 
 
 @dataclass(frozen=True)
@@ -26,18 +30,18 @@ def normalised(patch: str) -> str:
         return patch
     lines = []
     for change in changes:
-        changed = (line for hunk in change.hunks for line in hunk.lines if line[0] in "+-")
-        for line in changed:
-            without_comment = re.sub(r"(^|\s)#.*", "", line[1:])
-            code = re.sub(r"(?<=\S)\s+", "", without_comment).rstrip()
-            if code:
-                lines.append(f"{change.path}{line[0]}{code}")
+        for hunk, sign in product(change.hunks, "-+"):
+            side = [line for line in hunk.lines if line[0] in (" ", sign)]
+            codes = without_comments([line[1:] for line in side], change.path)
+            for line, code in zip(side, codes, strict=True):
+                if line[0] == sign and code.strip():
+                    lines.append(change.path + sign + _SPACE_IN_A_LINE.sub("", code))
     return "\n".join(lines)
 
 
 def _best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The patch's text settles a tie, so that the order of the inputs does not."""
-    return sorted(candidates, key=lambda candidate: (-candidate.score, candidate.patch or ""))
+    """In a tie the shorter patch has less litter. Then its text decides, so that no name or order of inputs does."""
+    return sorted(candidates, key=lambda one: (-one.score, len(one.patch or ""), one.patch or ""))
 
 
 def top_half(candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -46,9 +50,9 @@ def top_half(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 def choose(candidates: Sequence[Candidate], method: str) -> Candidate:
     """Tests choose first, where any candidate passes them. Then the score does or, for `vote`, the commonest patch."""
-    kept = [candidate for candidate in candidates if candidate.passes] or candidates
+    kept = _best_first([candidate for candidate in candidates if candidate.passes] or candidates)
     if method != "vote":
-        return _best_first(kept)[0]
+        return kept[0]
     forms = {candidate.patch: normalised(candidate.patch or "") for candidate in kept}
     votes = Counter(forms[candidate.patch] for candidate in kept)
     return max(kept, key=lambda candidate: votes[forms[candidate.patch]])

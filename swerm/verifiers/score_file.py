@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from swerm.prompt.issue import issue_text
 from swerm.records import Trajectory, fingerprint
 from swerm.store import Store
 from swerm.verifiers.agreement import num_chars
@@ -41,7 +42,7 @@ def _description(attempt: Trajectory) -> Line:
     last_steps = "\n".join(message.content[-EXCERPT_CHARS:] for message in attempt.messages[-3:])
     return {name: getattr(attempt, name) for name in _ORIGIN} | {
         "num_chars": num_chars(attempt),
-        "issue": attempt.task[:ISSUE_CHARS],
+        "issue": issue_text(attempt.task)[:ISSUE_CHARS],
         "excerpt": last_steps[-EXCERPT_CHARS:],
     }
 

@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 import sys
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,11 @@ from swerm import RewardModel
 from swerm.errors import UserError
 from swerm.store import Store
 from swerm.verifiers import combined, reward_model
+from swerm.verifiers.reranking import Candidate, choose, normalised
 from swerm.verifiers.verifier import Options
 from tests.collectors.samples import MINI
 from tests.factories import fill, pool, trajectory, write_files
-from tests.scoring.test_agreement import fix
+from tests.scoring.test_agreement import fix, patch
 from tests.testbed import jsonl
 
 RIGHT = fix("n + sum(items)")
@@ -78,6 +80,46 @@ def test_a_folder_a_score_file_and_other_spellings_give_the_same_winners(files, 
     assert swerm("rerank", "predictions.jsonl", files[0], "--out", "again.jsonl").code == 0
 
 
+def test_other_files_in_a_folder_of_predictions_are_named_and_stop_nothing(files, swerm):
+    swerm("score", "preds", "--out", "preds/scores.jsonl")
+    gold = {"instance_id": "owner__repo0-0", "patch": RIGHT, "problem_statement": "Sum them."}
+    write_jsonl("preds/tasks.jsonl", [gold])
+    write_jsonl(files[0], [{"instance_id": row["instance_id"], "patch": row["model_patch"]} for row in rows_of(0)])
+    for _ in range(2):
+        done = swerm("rerank", "preds", "--out", "preds/best.json")
+        assert done.code == 0 and "preds/scores.jsonl, preds/tasks.jsonl" in done.err, done.text
+        assert [line["candidates"] for line in json.loads(Path("preds/best.json").read_text())] == [3] * 24
+    Path("preds/stopped.json").write_text('{"a": {"model_patch": "diff')
+    done = swerm("rerank", "preds")
+    assert done.code == 1 and "Refused preds/stopped.json" in done.err and len(winners()) == 24
+
+
+def test_a_report_gives_verdicts_only_to_the_one_predictions_file_of_its_folder(files, swerm):
+    for agent in range(3):
+        rows = rows_of(agent)
+        report = {"resolved": [row["instance_id"] for row in rows if row.pop("resolved")]}
+        write_files(f"board/{agent}", {"all_preds.json": rows, "results/results.json": report})
+    assert "the pick resolves 100.0%, a random pick 66.7%" in swerm("rerank", "board").out
+    Path("board/0/all_preds.json").rename("board/1/another.json")
+    done = swerm("score", "board/1")
+    assert "results.json" in done.err and {line["resolved"] for line in jsonl(Path("scores.jsonl"))} == {None}
+
+
+@pytest.mark.parametrize("method", ["score", "vote"])
+def test_the_patch_with_less_litter_wins_a_tie_in_any_order(method):
+    tied = [patch("Check.java", "", "int a;\n") + RIGHT, RIGHT, fix("n + sum(items) + 100000")]
+    for order in permutations(tied):
+        assert choose([Candidate(text, 0.5) for text in order], method).patch == RIGHT
+
+
+def test_a_vote_knows_each_languages_comments():
+    def form(path, line):
+        return normalised(patch(path, "a\n", f"a\n{line}\n"))
+
+    assert form("a.go", "b = 1 // why") == form("a.go", "b=1")
+    assert form("a.c", "#define B 1") != form("a.c", "#define B 2")
+
+
 def test_a_bad_row_is_named_and_the_rest_is_used(files, swerm):
     Path(files[0]).write_text('{"cut short\n{"model_patch": "", "instance_id": ""}\n' + Path(files[0]).read_text())
     done = swerm("rerank", *files)
@@ -103,6 +145,12 @@ def test_a_new_rival_changes_its_tasks_scores_and_a_filter_changes_none(files, s
     assert jsonl(Path("one.jsonl")) == [line for line in whole if line["policy"] == "agent1"]
     assert "72 in scores.jsonl, 0 new" in swerm("score", *files, "--policy", "*1").out
     assert "passes the filters" in swerm("score", *files, "--policy", "nobody").err
+
+
+def test_a_score_file_has_the_issue_without_the_scaffolds_words(files, swerm):
+    request = "<pr_description>\nSum them.\n</pr_description>\nCan you help me implement the necessary changes?"
+    fill(Store("store", create=True), [(trajectory(task=request), None)])
+    assert swerm("score", "store").code == 0 and jsonl(Path("scores.jsonl"))[0]["issue"] == "Sum them."
 
 
 def test_attempts_with_no_patch_get_a_named_winner(files, swerm):

@@ -31,7 +31,8 @@ class Syntax:
         comment = f"(?:{self.line}).*"
         if self.block:
             start, end = map(re.escape, self.block)
-            comment = rf"{start}(?s:.*?)(?:{end}|\Z)|{comment}"
+            # After a backslash or a star, the mark is part of a pattern such as **/*.go.
+            comment = rf"(?<![\\*]){start}(?s:.*?)(?:{end}|\Z)|{comment}"
         return re.compile(f"(?P<comment>{comment})|{STRING}")
 
 

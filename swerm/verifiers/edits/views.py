@@ -8,6 +8,7 @@ from itertools import chain, pairwise
 
 from swerm.diffs import BadDiff, Change, Hunk, parse_diff
 from swerm.verifiers.edits.comments import STRING, without_comments
+from swerm.verifiers.edits.inline_tests import without_inline_tests
 from swerm.verifiers.edits.roles import Role, role_of
 
 VIEWS = ("files", "functions", "positions", "lines", "removed", "tokens", "token_pairs", "whole")
@@ -130,7 +131,8 @@ def _changed_lines(hunk: Hunk, path: str) -> list[ChangedLine]:
 
 def _code(hunk: Hunk, path: str, sign: str) -> list[str]:
     """The hunk's lines before the patch, for `-`, or after it, for `+`."""
-    return without_comments([line[1:] for line in hunk.lines if line[0] in (" ", sign)], path)
+    code = without_comments([line[1:] for line in hunk.lines if line[0] in (" ", sign)], path)
+    return without_inline_tests(code, path, hunk.heading)
 
 
 def _is_only_respaced(hunk: Hunk, path: str) -> bool:
