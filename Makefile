@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS := label build scale train finetune collect gateway pick listing serve commands
 
-.PHONY: setup example test test-slow lint bench $(BENCHMARKS:%=bench-%)
+.PHONY: setup example test test-slow test-gpu lint bench $(BENCHMARKS:%=bench-%)
 
 example: .venv/ready
 	$(BIN)/swerm example example
@@ -22,6 +22,10 @@ test: .venv/ready
 
 test-slow: .venv/ready
 	$(BIN)/pytest -m slow
+
+# A GPU machine may have no network, so with no .venv this uses the packages that $(PYTHON) has.
+test-gpu:
+	$(if $(wildcard .venv/ready),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
