@@ -1,11 +1,12 @@
 """A server whose answers are used only while it is seen to run the model that was named."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Sequence
 
-from swerm.errors import UserError
+from swerm.errors import Outage, UserError
 from swerm.prompt import Chat
 from swerm.prompt.tokens import Tokenizer
 from swerm.verifiers import probes
@@ -30,7 +31,8 @@ class CheckedServer:
         self._server = server
         self._tokenizer = tokenizer
         self._probe_margins = probe_margins
-        self._passed_at: float | None = None
+        self._checked_at = -math.inf
+        self._failure: UserError | Outage | None = None
         self._checking = threading.Lock()
         self._ties = TieWatch(server)
 
@@ -43,19 +45,26 @@ class CheckedServer:
         return margin
 
     def check(self) -> None:
-        """Raises WrongModel. Threads wait for each other, but not for the repeat of a check that has passed."""
-        if not self._checking.acquire(blocking=self._passed_at is None):
+        """Raises WrongModel. Threads that wait for a check share its result, and none waits for a routine repeat."""
+        asked_at = time.monotonic()
+        if not self._checking.acquire(blocking=not self._has_passed):
             return
         try:
-            if self._is_due():
+            if self._is_due(asked_at):
                 self._check_now()
+            if self._failure:
+                raise self._failure
         finally:
             self._checking.release()
 
-    def _is_due(self) -> bool:
-        if self._passed_at is None:
-            return True
-        return bool(self._probe_margins) and time.monotonic() - self._passed_at >= SECONDS_BETWEEN_PROBES
+    @property
+    def _has_passed(self) -> bool:
+        return self._checked_at > -math.inf and self._failure is None
+
+    def _is_due(self, asked_at: float) -> bool:
+        if not self._has_passed:
+            return asked_at >= self._checked_at
+        return bool(self._probe_margins) and asked_at >= self._checked_at + SECONDS_BETWEEN_PROBES
 
     def _check_now(self) -> None:
         try:
@@ -63,10 +72,10 @@ class CheckedServer:
                 self._check_probes()
             else:
                 self._check_name()
-        except UserError:
-            self._passed_at = None
-            raise
-        self._passed_at = time.monotonic()
+            self._failure = None
+        except (UserError, Outage) as failure:
+            self._failure = failure
+        self._checked_at = time.monotonic()
 
     def _check_probes(self) -> None:
         found = [self._server.margin(chat, self._tokenizer.ids(chat)) for chat in probes.prompts(self._tokenizer)]

@@ -26,7 +26,8 @@ from tests.scoring.stand_in import Inference
 from tests.scoring.tuned import save_adapter, save_probe
 
 pytestmark = pytest.mark.slow
-ATTEMPTS = [found for found, _ in pool(repos=1, tasks=2)]
+ATTEMPTS = [found for found, _ in pool(repos=1, tasks=2, attempts=4)]
+FEW = ATTEMPTS[:2]
 FP32_HEAD = {"vllm": ["--hf-overrides", '{"head_dtype":"float32"}'], "sglang": ["--enable-fp32-lm-head"]}
 
 
@@ -80,7 +81,7 @@ def started(kind, model, *flags):
 
 
 def margins(model, url=None, kind="vllm"):
-    return [score.margin for score in RewardModel.load(model, url, server=kind).score(ATTEMPTS)]
+    return [score.margin for score in RewardModel.load(model, url, server=kind).score(FEW)]
 
 
 def logprobs_in(reply):
@@ -111,7 +112,7 @@ def held_against_the_stand_in(folder, monkeypatch, is_old=False):
     with monkeypatch.context() as patched:
         patched.setattr(Connection, "request", request)
         yield
-    assert stand_in.calls >= len(ATTEMPTS)
+    assert stand_in.calls >= len(FEW)
 
 
 def test_it_gives_the_local_scores_and_is_refused_with_other_weights_or_no_adapter(kind, models, monkeypatch, capfd):

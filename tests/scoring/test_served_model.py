@@ -43,6 +43,7 @@ def test_of_a_base_and_its_adapter_the_one_that_was_named_answers(toy, adapter, 
 def test_a_server_without_the_adapter_is_refused_however_little_that_changes(toy, adapter, kind):
     with serving(Inference(toy / "dense")) as server, pytest.raises(WrongModel, match="with no adapter"):
         margins(adapter, server, kind)
+    assert server.calls < 4 * len(ATTEMPTS), "each attempt repeated the probe"
 
 
 @both_kinds
