@@ -15,8 +15,10 @@ from swerm.recipe import Collect, Policy, Publish, Recipe, Sandboxes
 from swerm.sandboxes import open_engine
 from swerm.stages.collect import check_policies
 from swerm.stages.places import check_places
+from swerm.stages.train import check_training
 from swerm.store import Store
 from swerm.support.hub import hub_id
+from swerm.trainer.hardware import check_launcher
 
 LEAST_FREE_GB = 2
 Check = tuple[str, Callable[[], object]]
@@ -141,6 +143,8 @@ def _local_checks(recipe: Recipe, train: bool) -> Iterator[Check]:
         yield "the tokenizer", lambda: Tokenizer(recipe.tokenizer)
     if train and recipe.train:
         yield "the model's window", partial(_window, recipe, recipe.train.model)
+        yield "room for the training", partial(check_training, recipe, recipe.train)
+        yield "the training's launcher", partial(check_launcher, recipe.train)
     yield "the store", partial(Store, recipe.store, create=True)
 
 
