@@ -129,7 +129,7 @@ def _header_paths(rest: str) -> tuple[str, str]:
 
 
 def _is_file_header(lines: list[str], at: int) -> bool:
-    return [line[:4] for line in lines[at : at + 3]] == ["--- ", "+++ ", "@@ -"]
+    return lines[at].startswith("--- ") and [line[:4] for line in lines[at + 1 : at + 3]] == ["+++ ", "@@ -"]
 
 
 def _read_hunk(lines: list[str], at: int, header: re.Match[str]) -> tuple[Hunk, int]:
