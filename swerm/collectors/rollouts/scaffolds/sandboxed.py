@@ -101,9 +101,11 @@ def _serve(tunnel: Tunnel, server: Server, gateway: Gateway) -> int:
         event = tunnel.next_event()
         if isinstance(event, Ended):
             return event.exit_code
+        replies_before = len(gateway.replies)
         if event is not None:
             tunnel.answer(server.answer(event))
-        gateway.check_time()
+        if len(gateway.replies) == replies_before:  # A reply that is in the trajectory must reach the agent.
+            gateway.check_time()
 
 
 def _episode(gateway: Gateway, exit_status: str) -> Episode:

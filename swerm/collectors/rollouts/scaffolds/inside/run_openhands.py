@@ -62,7 +62,7 @@ def main() -> None:
     settings = take_settings()
     conversation = open_conversation(settings, in_text=sys.argv[1] == "text")
     try:
-        status = work(conversation, Path(settings["SWERM_TASK_FILE"]).read_text(), int(sys.argv[2]))
+        status = work(conversation, Path(settings["SWERM_TASK_FILE"]).read_bytes().decode(), int(sys.argv[2]))
         replies = [action.llm_response_id for action in actions_in(conversation)]
         Path(settings["SWERM_REPORT_FILE"]).write_text(json.dumps({"exit_status": status, "replies": replies}))
     finally:

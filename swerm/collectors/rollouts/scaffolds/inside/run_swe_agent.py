@@ -24,7 +24,7 @@ def run(checkout: Path, scratch: Path) -> Any:
         "retry": {"retries": 1},
         "completion_kwargs": {"timeout": 7 * 24 * 3600},
     }
-    task = Path(os.environ.pop("SWERM_TASK_FILE")).read_text()
+    task = Path(os.environ.pop("SWERM_TASK_FILE")).read_bytes().decode()
     os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", SWE_AGENT_TRAJECTORY_DIR=str(scratch))
     # SWE-agent's tools run in the task's Python, and try to pip install into it.
     os.environ.setdefault("PIP_RETRIES", "0")
