@@ -34,7 +34,9 @@ class Estimate:
 
     @property
     def interval(self) -> list[float] | None:
-        return interval(self.draws)
+        """It reaches at least to the value. Resampling only adds to a small ECE, so all its draws can lie above."""
+        edges = interval(self.draws)
+        return edges and [min(edges[0], self.value), max(edges[1], self.value)]
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """The paired difference. Both must come from the same tasks."""

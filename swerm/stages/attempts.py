@@ -1,5 +1,6 @@
 """The attempts that `score`, `rerank` and `fit` are given: a store, runs, or predictions files."""
 
+import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ from swerm.stages.predictions_files import add_predictions, predictions_at
 from swerm.store import MARKER, Store
 from swerm.support.spill import Spill
 from swerm.support.task_ids import canonical_id
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,8 @@ def open_attempts(paths: Sequence[str], *, needs_steps: bool = False) -> Iterato
     with tempfile.TemporaryDirectory(prefix="swerm-") as folder:
         imported = import_runs(folder, runs, Import(path=runs[0])) if runs else None
         for companion in imported.ledger.companions if imported else ():
-            files.pop(Path(companion).resolve(), None)
+            if files.pop(Path(companion).resolve(), None):
+                logger.warning(f"{companion} lies in a run, and is read as that run's. Move it out to compete.")
         store = Store(folder, create=True)
         yield store, Reading(imported, add_predictions(store, list(files.values())))
 

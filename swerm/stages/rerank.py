@@ -175,7 +175,9 @@ def _judge(
     """This is the only place that reads verdicts, and it runs after the picks are written."""
     judged = []
     for task, winner in winners.items():
-        verdicts = [lines[candidate.number].get("resolved") for candidate in everyone[task]]
+        # A random pick could not submit an unknown patch either, so such attempts must not make the pick look good.
+        rivals = [one for one in everyone[task] if one.patch is not None] or everyone[task]
+        verdicts = [lines[rival.number].get("resolved") for rival in rivals]
         if len(verdicts) > 1 and None not in verdicts:
             judged.append(JudgedPick(lines[winner.number]["resolved"], list(map(bool, verdicts)), winner.score))
     return against_chance(judged) if judged else None

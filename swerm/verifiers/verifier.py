@@ -1,9 +1,17 @@
 """What every kind of verifier takes and gives.
 
-To add a kind, write a module in this folder and add its name to `KINDS` in reward_model.py. The module has a class
-that inherits from `Verifier`, and this function, which returns None for a `--model` that is not of its kind:
+To add a kind, write a module in this folder, and add its name to `KINDS` in reward_model.py, above "language_model".
+With this as smallest.py, `--model smallest` works in `swerm score` and `swerm rerank`, and in `RewardModel.load`:
 
-    def load(model: str, options: Options) -> Verifier | None
+    class Smallest(Verifier):
+        fingerprint = "smallest-1"
+
+        def score(self, attempts: Sequence[Trajectory]) -> list[Score]:
+            values = [1 / (1 + len(attempt.patch or "")) for attempt in attempts]
+            return [Score(score=value, raw_score=value) for value in values]
+
+    def load(model: str, options: Options) -> Smallest | None:
+        return Smallest() if model == "smallest" else None
 """
 
 from collections.abc import Sequence
@@ -31,6 +39,10 @@ class Score:
     full_tokens: int | None = None
     """The length before any shortening."""
     calibrated: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.score <= 1:  # NaN fails this too.
+            raise UserError(f"The verifier gave the score {self.score}, which is not from 0 to 1.")
 
 
 @dataclass(frozen=True)

@@ -151,3 +151,10 @@ def test_calibration_undoes_a_shifted_prior_and_keeps_the_order():
     resolved = generator.random(20_000) < sigmoid(truth)
     assert fit_calibration(3 * truth + 1.5, resolved) == pytest.approx((1 / 3, -0.5), abs=0.05)
     assert fit_calibration(-truth, resolved)[0] > 0
+
+
+def test_the_interval_of_a_perfect_calibration_holds_its_value(tmp_path, swerm):
+    rows = [{"instance_id": f"t{at}", "score": 0.5, "resolved": at % 2 == 0} for at in range(401)]
+    rows += [{"instance_id": f"u{at}", "score": 0.25, "resolved": at % 4 == 0} for at in range(400)]
+    figures = json.loads(swerm("evaluate", write_jsonl(tmp_path / "s.jsonl", rows), "--json").out)
+    assert figures["intervals"]["ece"][0] <= figures["ece"] < 0.001

@@ -15,7 +15,7 @@ from swerm.errors import UserError
 from swerm.store import Store
 from swerm.verifiers import combined, reward_model
 from swerm.verifiers.reranking import Candidate, choose, normalised
-from swerm.verifiers.verifier import Options
+from swerm.verifiers.verifier import Options, Score
 from tests.collectors.samples import MINI
 from tests.factories import fill, pool, trajectory, write_files
 from tests.scoring.test_agreement import fix, patch
@@ -135,6 +135,7 @@ def test_runs_and_predictions_compete_and_a_runs_own_predictions_count_once(file
     )
     done = swerm("rerank", "run", *files)
     assert done.code == 0 and jsonl(Path("predictions.jsonl"))[0]["candidates"] == 4, done.text
+    assert "is read as that run's" in swerm("rerank", "run", "run/preds.json", *files).err
 
 
 def test_a_new_rival_changes_its_tasks_scores_and_a_filter_changes_none(files, swerm):
@@ -159,6 +160,18 @@ def test_attempts_with_no_patch_get_a_named_winner(files, swerm):
     assert swerm("rerank", "store").code == 0
     (line,) = jsonl(Path("predictions.jsonl"))
     assert line["model_patch"] is None and line["trajectory_id"] == attempts[1].id
+
+
+def test_an_attempt_that_cannot_be_submitted_is_no_part_of_a_random_pick(files, swerm):
+    rows = [{"patch": RIGHT, "resolved": True}] * 2 + [{"patch": None, "resolved": False}]
+    table = write_jsonl("table.jsonl", [row | {"instance_id": "a", "score": 0.5} for row in rows])
+    assert "a random pick 100.0%" in swerm("rerank", table).out
+
+
+@pytest.mark.parametrize("value", [-0.1, 1.1, float("nan")])
+def test_no_kind_can_give_a_score_outside_0_to_1(value):
+    with pytest.raises(UserError, match="not from 0 to 1"):
+        Score(value, value)
 
 
 def test_128_candidates_and_no_extra(files):
