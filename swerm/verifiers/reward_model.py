@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from swerm.errors import UserError
 from swerm.records import Trajectory
@@ -61,17 +61,6 @@ class RewardModel:
             if verifier is not None:
                 return cls(verifier)
         raise UserError(f"{model} is no verifier of a known kind.")
-
-    @classmethod
-    def load_for_rewards(cls, folder_or_hub_id: str | Path, endpoint: str | None = None, **options: Any) -> Self:
-        """As `load`, but it refuses a verifier that reinforcement learning would exploit."""
-        model = cls.load(folder_or_hub_id, endpoint, **options)
-        if model.compares_attempts:
-            raise UserError(
-                f"{folder_or_hub_id} scores by agreement among a task's attempts, which is no RL reward: "
-                'a policy would learn to agree with itself. Give a language model, or use the mode "tests".'
-            )
-        return model
 
     @property
     def compares_attempts(self) -> bool:

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from swerm import RewardModel
 from swerm.errors import UserError
 from swerm.records import Message, Trajectory
+from swerm.reward.rewarder import Rewarder
 from swerm.verifiers.agreement import coverage_by_view
 from swerm.verifiers.edits.views import changes_of, comparable_edits
 
@@ -226,4 +227,4 @@ def test_attempts_need_a_task_and_options_of_other_kinds_are_refused():
     with pytest.raises(UserError, match="--endpoint does not apply"):
         RewardModel.load(endpoint="http://127.0.0.1:1")
     with pytest.raises(UserError, match="no RL reward"):
-        RewardModel.load_for_rewards("agreement")
+        Rewarder("agreement")

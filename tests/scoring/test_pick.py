@@ -12,6 +12,7 @@ import pytest
 from benchmarks.common import write_jsonl
 from swerm import RewardModel
 from swerm.errors import UserError
+from swerm.reward.rewarder import Rewarder
 from swerm.store import Store
 from swerm.verifiers import combined, reward_model
 from swerm.verifiers.reranking import Candidate, choose, normalised
@@ -230,7 +231,7 @@ def test_a_fitted_verifier_is_plain_json_that_loads_and_is_no_reward(files, swer
     assert right.score > 0.8 > 0.2 > wrong.score and right.calibrated and not right.trained_on
     assert "these figures flatter it" in swerm("rerank", *files, "--model", "verifier.json").out
     with pytest.raises(UserError, match="no RL reward"):
-        RewardModel.load_for_rewards("verifier.json")
+        Rewarder("verifier.json")
     saved = json.loads(Path("verifier.json").read_text())
     for change, cause in (({"versions": [0, 1]}, "other features"), ({"features": []}, "damaged")):
         with pytest.raises(UserError, match=cause):
