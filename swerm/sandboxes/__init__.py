@@ -10,6 +10,7 @@ from swerm.sandboxes.base import Engine
 # By `sandbox.kind`. An engine is imported only when it is used, since its client library can be slow to load.
 ENGINES = {
     "docker": "swerm.sandboxes.docker:DockerEngine",
+    "apptainer": "swerm.sandboxes.apptainer:ApptainerEngine",
     "local": "swerm.sandboxes.local:LocalEngine",
 }
 

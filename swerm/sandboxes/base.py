@@ -75,6 +75,8 @@ class Engine(Protocol):
     """What it is about the host that could change a test's outcome. Results are reused only on the same platform."""
     isolates: bool
     """Whether a sandbox has a file system and processes of its own."""
+    caveats: tuple[str, ...]
+    """A sentence on each limit that it cannot enforce on this host, and on each thing that it cannot offer."""
 
     @property
     def images(self) -> Images: ...

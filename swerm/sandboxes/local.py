@@ -56,6 +56,7 @@ class LocalImages:
 
 class LocalEngine:
     isolates = False
+    caveats: tuple[str, ...] = ()
 
     def __init__(self, settings: Sandboxes, workers: int = 1) -> None:
         self.settings = settings

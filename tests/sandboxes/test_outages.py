@@ -16,8 +16,7 @@ from swerm.labelers.grader import Grader
 from swerm.labelers.judges import Judges
 from swerm.recipe import Labelling, Sandboxes
 from swerm.records import Verdict
-from swerm.sandboxes import open_engine
-from swerm.sandboxes.docker import images
+from swerm.sandboxes import open_engine, pulls
 from swerm.store import Store
 from tests import servers, testbed
 from tests.factories import diff
@@ -75,7 +74,7 @@ def registry(client, tmp_path_factory):
 
 
 def test_pulls_back_off_and_the_budget_spares_what_is_used_or_not_ours(client, registry, monkeypatch):
-    monkeypatch.setattr(images, "FIRST_WAIT", 0.05)
+    monkeypatch.setattr(pulls, "FIRST_WAIT", 0.05)
     mirror = registry.url.removeprefix("http://")
     client.images.pull(f"{mirror}/tasks/d")
     registry.refusals, registry.blobs = 4, 0

@@ -15,10 +15,11 @@ from docker.types import LogConfig, Mount
 from swerm.errors import Outage, UserError
 from swerm.recipe import Sandboxes
 from swerm.sandboxes.base import Sandbox
-from swerm.sandboxes.docker.container import SCRATCH, Container, remove_container
+from swerm.sandboxes.docker.container import Container, remove_container
 from swerm.sandboxes.docker.failures import FAILURES, as_outage, patiently
 from swerm.sandboxes.docker.images import DockerImages
 from swerm.sandboxes.docker.owners import OWNER, is_dead, this_process
+from swerm.sandboxes.shell import SCRATCH
 
 SNAPSHOTS = "swerm-snapshot"
 
@@ -31,6 +32,7 @@ def _is_snap(host: dict[str, Any]) -> bool:
 
 class DockerEngine:
     isolates = True
+    caveats: tuple[str, ...] = ()
 
     def __init__(self, settings: Sandboxes, workers: int) -> None:
         self.settings = settings

@@ -1,7 +1,6 @@
 """Pulls or builds each image once, and keeps those that we fetched within a disk budget."""
 
 import logging
-import re
 import threading
 import time
 from collections import Counter, defaultdict
@@ -14,44 +13,28 @@ from typing import Any
 
 import docker
 from docker.errors import APIError, ImageNotFound
-from docker.utils import parse_repository_tag
 
 from swerm.errors import Outage
 from swerm.recipe import Sandboxes
 from swerm.records import fingerprint
 from swerm.sandboxes.base import ImageDefaults
 from swerm.sandboxes.docker.failures import patiently
+from swerm.sandboxes.pulls import (
+    RecentFailures,
+    full_name,
+    is_dockerfile,
+    lease_in_background,
+    pull_patiently,
+    registry_names,
+)
 from swerm.support.folders import folder_digest
-from swerm.support.retries import with_retries
 
 logger = logging.getLogger(__name__)
 
 # A second tag marks an image as ours to remove. It lives in the engine, so later runs know too.
 OURS = "swerm-pulled"
 BUILT = "swerm-built"
-FIRST_WAIT = 5.0
-FAILURE_STANDS_SECONDS = 600
 BUILD_SECONDS = 3600
-# The engine passes on a registry's refusal only as text.
-_WORTH_RETRYING = re.compile(
-    r"toomanyrequests|too many requests|rate limit|status:? (429|50\d)|timeout|reset by peer|EOF", re.I
-)
-
-
-def _full_name(image: str) -> str:
-    """The name as Docker lists it. Podman puts Docker Hub's host before it."""
-    name = image.removeprefix("docker.io/").removeprefix("library/")
-    return name if parse_repository_tag(name)[1] else f"{name}:latest"
-
-
-def _is_on_docker_hub(name: str) -> bool:
-    first, slash, _ = name.partition("/")
-    names_a_host = bool(slash) and (first == "localhost" or "." in first or ":" in first)
-    return not names_a_host
-
-
-def _is_dockerfile(image: str) -> bool:
-    return image.startswith("/") and Path(image).name == "Dockerfile"
 
 
 def _built_name(dockerfile: str) -> str:
@@ -79,7 +62,7 @@ class DockerImages:
         self._fetching: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._leases: Counter[str] = Counter()
         self._last_use: dict[str, float] = {}
-        self._failed: dict[str, tuple[float, str]] = {}
+        self._failures = RecentFailures()
         self._warned = False
         self._built_name = cache(_built_name)
         self._details = cache(self._inspect)
@@ -105,12 +88,9 @@ class DockerImages:
 
     def _names(self, image: str) -> list[str]:
         """The names under which the engine may hold the image. It is fetched under the last."""
-        if _is_dockerfile(image):
+        if is_dockerfile(image):
             return [self._built_name(image)]
-        name, mirror = _full_name(image), self._settings.mirror
-        if mirror and _is_on_docker_hub(name):
-            return [name, f"{mirror.rstrip('/')}/{name}"]
-        return [name]
+        return registry_names(image, self._settings.mirror)
 
     def on_disk(self, image: str) -> str | None:
         def look() -> str | None:
@@ -136,41 +116,24 @@ class DockerImages:
                 self._last_use[names[-1]] = time.monotonic()
 
     def pull_ahead(self, image: str) -> None:
-        def pull() -> None:
-            with suppress(Outage), self.lease(image):  # Whoever needs the image meets the failure, and reports it.
-                pass
-
-        threading.Thread(target=pull, daemon=True).start()
+        lease_in_background(self, image)
 
     def _fetch(self, image: str, name: str) -> str:
-        # Every patch of a task asks for its image. One failure answers them all.
-        if name in self._failed:
-            failed_at, detail = self._failed[name]
-            if time.monotonic() - failed_at < FAILURE_STANDS_SECONDS:
-                raise Outage("image", detail)
+        self._failures.raise_again(name)
         self.evict()
         try:
-            if _is_dockerfile(image):
+            if is_dockerfile(image):
                 self._build(Path(image).parent, name)
             else:
                 self._pull(name)
         except APIError as error:
-            action = f"build {image}" if _is_dockerfile(image) else f"pull {name}"
-            detail = f"could not {action}: {error.explanation}"
-            self._failed[name] = time.monotonic(), detail
-            raise Outage("image", detail) from None
+            action = f"build {image}" if is_dockerfile(image) else f"pull {name}"
+            raise self._failures.add(name, f"could not {action}: {error.explanation}") from None
         self._api.tag(name, OURS, fingerprint(name))
         return str(self._api.inspect_image(name)["Id"])
 
     def _pull(self, name: str) -> None:
-        with_retries(
-            lambda: self._follow(self._api.pull(name, stream=True, decode=True)),
-            lambda error: bool(_WORTH_RETRYING.search(str(error))),
-            attempts=8,
-            first_wait=FIRST_WAIT,
-            longest_wait=300,
-            stop=self._closed,
-        )
+        pull_patiently(lambda: self._follow(self._api.pull(name, stream=True, decode=True)), self._closed)
 
     def _build(self, folder: Path, name: str) -> None:
         memory = int(self._settings.memory_gb * 2**30)
@@ -202,7 +165,7 @@ class DockerImages:
 
     def _fetched(self) -> Iterator[_Fetched]:
         for image in self._api.images(OURS):
-            tags = [_full_name(tag) for tag in self._api.inspect_image(image["Id"])["RepoTags"]]
+            tags = [full_name(tag) for tag in self._api.inspect_image(image["Id"])["RepoTags"]]
             names = [tag for tag in tags if f"{OURS}:{fingerprint(tag)}" in tags]
             last_use = max((self._last_use.get(name, 0) for name in names), default=0)
             yield _Fetched(image["Id"], names, image["Size"], last_use)
