@@ -11,7 +11,8 @@ from pathlib import Path
 import docker
 
 from benchmarks.common import SWERM, timed, verdict, write_jsonl
-from benchmarks.label import WORKERS, task_rows
+from benchmarks.label import WORKERS
+from benchmarks.label_workloads import task_rows
 from tests import testbed
 from tests.registry import serving_images
 

@@ -9,12 +9,33 @@ from hypothesis import settings
 
 from swerm.display.console import show_notices
 from swerm.example import write_inputs
+from swerm.sandboxes import ENGINES
 from swerm.store import Store
 from tests import servers, testbed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 show_notices()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--engine", choices=["docker", "apptainer"], default="docker", help="what runs the containers")
+
+
+def pytest_configure(config):
+    """Tests ask for the default engine. Those that start another process still get Docker there."""
+    if config.getoption("--engine") == "apptainer":
+        ENGINES["docker"] = "tests.engines:OnDockersImages"
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--engine") == "apptainer":
+        from tests.engines import ONLY_ON_DOCKER
+
+        for item in items:
+            for part, reason in ONLY_ON_DOCKER.items():
+                if part in item.nodeid:
+                    item.add_marker(pytest.mark.skip(reason))
 
 
 @pytest.fixture(scope="session")

@@ -2,8 +2,6 @@
 
 import shutil
 import tempfile
-import urllib.error
-import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,6 +20,7 @@ from tests import servers, testbed
 from tests.factories import diff
 from tests.harbor_tasks import CHECK, SOLVE, harbor_task
 from tests.labelers.test_final_state import verdict_after
+from tests.registry import Limiter, serving_images
 
 
 def tiny_image(client, name):
@@ -31,45 +30,13 @@ def tiny_image(client, name):
         client.api.import_image_from_file(archive.name, name, "latest", changes=['CMD ["none"]'])
 
 
-class Limiter:
-    """Stands before the registry, and answers 429 to the first requests for a manifest."""
-
-    def __init__(self, port):
-        self.port, self.refusals, self.blobs = port, 0, 0
-
-    def answer(self, method, path, headers, body):
-        self.blobs += "/blobs/" in path
-        if "/manifests/" in path and self.refusals:
-            self.refusals -= 1
-            return 429, {"errors": [{"code": "TOOMANYREQUESTS", "message": "You have reached your pull rate limit"}]}
-        request = urllib.request.Request(
-            f"http://127.0.0.1:{self.port}{path}", headers={"Accept": ",".join(headers.get_all("Accept", []))}
-        )
-        try:
-            reply = urllib.request.urlopen(request)
-        except urllib.error.HTTPError as error:
-            reply = error
-        return (
-            reply.status,
-            reply.read(),
-            {k: v for k, v in reply.headers.items() if k.startswith(("Docker", "Content-Type"))},
-        )
-
-
 @pytest.fixture(scope="module")
 def registry(client, tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("registry"), servers.free_port()
-    (folder / "config.yml").write_text(
-        f"version: 0.1\nstorage: {{filesystem: {{rootdirectory: {folder}}}}}\nhttp: {{addr: '127.0.0.1:{port}'}}\n"
-    )
-    with (
-        servers.process(["docker-registry", "serve", folder / "config.yml"], port),
-        servers.serving(Limiter(port)) as limiter,
-    ):
+    with serving_images(tmp_path_factory.mktemp("registry")) as address, servers.serving(Limiter(address)) as limiter:
         for name in "abcd":
-            tiny_image(client, f"127.0.0.1:{port}/tasks/{name}")
-            assert "error" not in client.images.push(f"127.0.0.1:{port}/tasks/{name}", "latest")
-            client.images.remove(f"127.0.0.1:{port}/tasks/{name}")
+            tiny_image(client, f"{address}/tasks/{name}")
+            assert "error" not in client.images.push(f"{address}/tasks/{name}", "latest")
+            client.images.remove(f"{address}/tasks/{name}")
         yield limiter
 
 
