@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 import tempfile
 import threading
@@ -118,7 +117,8 @@ def test_a_patch_neither_reads_nor_writes_the_home_folder_or_the_store(engine, s
         prying = "".join(f"cat {note}; mkdir -p {note.parent}; echo changed >{note}; cat {note}\n" for note in notes)
         task = to_task(ROW | {"install_config": {"test_cmd": ". ./answer; bash check.sh"}})
         verdict = Grader(store, engine, Labelling()).grade(task, diff(FILES, {"answer": f"# right\n{prying}"}))
-        assert verdict.state == "resolved" and verdict.log.count("changed") >= 2 and "private" not in verdict.log
+        assert verdict.state == "resolved", verdict.log
+        assert verdict.log.count("changed") >= 2 and "private" not in verdict.log
         assert [note.read_text() for note in notes] == ["private"] * 2
 
 

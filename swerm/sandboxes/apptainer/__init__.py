@@ -17,7 +17,7 @@ from pathlib import Path
 
 from swerm.errors import Outage, UserError
 from swerm.recipe import Sandboxes
-from swerm.sandboxes.apptainer import memory, network
+from swerm.sandboxes.apptainer import network, processes
 from swerm.sandboxes.apptainer.container import Container, Contents
 from swerm.sandboxes.apptainer.folders import RunFolder, as_outage, remove_tree
 from swerm.sandboxes.apptainer.images import ARCHITECTURE, ApptainerImages, Image
@@ -109,11 +109,11 @@ class ApptainerEngine:
             raise UserError(f"Apptainer cannot isolate a sandbox on this host: {faults}. Ask its administrator.")
 
     def _watch_memory(self) -> None:
-        while not self._closed.wait(memory.SECONDS_BETWEEN_LOOKS):
+        while not self._closed.wait(processes.SECONDS_BETWEEN_LOOKS):
             with self._changed:
                 first_processes = [container.pid for container in self._containers]
             for pid in filter(None, first_processes):
-                memory.keep_within(int(self.settings.memory_gb * 2**30), pid)
+                processes.keep_within(int(self.settings.memory_gb * 2**30), pid)
 
     @contextmanager
     def _container(self, contents: Contents, workdir: str, folders: Sequence[Path]) -> Iterator[Container]:

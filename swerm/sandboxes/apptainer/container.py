@@ -15,6 +15,7 @@ from swerm.errors import Outage
 from swerm.sandboxes.apptainer.folders import as_outage
 from swerm.sandboxes.apptainer.images import Image
 from swerm.sandboxes.apptainer.network import NAME_SERVER, Uplink
+from swerm.sandboxes.apptainer.processes import descendants
 from swerm.sandboxes.apptainer.tether import Tethered
 from swerm.sandboxes.base import Result
 from swerm.sandboxes.shell import FIRST_LINES, SCRATCH, Shell
@@ -22,6 +23,7 @@ from swerm.sandboxes.shell import FIRST_LINES, SCRATCH, Shell
 _LAUNCH = Path(__file__).with_name("launch.sh").read_text()
 _OWN_FIRST_LINES = Path(__file__).with_suffix(".sh").read_bytes()
 START_SECONDS = 300
+_MOST_BYTES_AT_START = 1 << 20
 
 # These leave what Docker gives a container, or less. With SYS_ADMIN, a sandbox could make a host folder writable.
 _DROPPED_CAPABILITIES = """
@@ -79,14 +81,6 @@ def _lay_out(folder: Path, layers: Sequence[Path], mounted: Sequence[Path]) -> s
     return ":".join([*names, "mount-points"])
 
 
-def _descendants(pid: int) -> Iterator[int]:
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        with suppress(FileNotFoundError):
-            for child in map(int, (thread / "children").read_text().split()):
-                yield child
-                yield from _descendants(child)
-
-
 class Container(Shell):
     """Making one launches it. It takes commands after `wait_until_ready`."""
 
@@ -130,11 +124,13 @@ class Container(Shell):
         said = b""
         try:
             for chunk in self._send(FIRST_LINES + _OWN_FIRST_LINES + lines.encode()):
-                said = said[-2000:] + chunk
+                said += chunk
                 if b"swerm-ready" in said:
                     break
+                if len(said) > _MOST_BYTES_AT_START:
+                    self._hang_up()
             else:
-                words = " ".join(said.decode(errors="replace").split())[-400:]
+                words = " ".join(said.decode(errors="replace").split())[:400]
                 raise Outage("engine", f"Apptainer could not start a sandbox: {words or 'it was stopped'}")
         finally:
             deadline.cancel()
@@ -142,7 +138,7 @@ class Container(Shell):
 
     def _first_process(self) -> int:
         ours = Path("/proc/self/ns/pid").readlink()
-        for pid in _descendants(self._program.process.pid):
+        for pid in descendants(self._program.process.pid):
             with suppress(OSError):
                 if Path(f"/proc/{pid}/ns/pid").readlink() != ours:
                     return pid
