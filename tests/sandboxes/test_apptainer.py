@@ -115,7 +115,7 @@ def test_a_patch_neither_reads_nor_writes_the_home_folder_or_the_store(engine, s
     with tempfile.TemporaryDirectory(dir=Path.home()) as home:
         notes = [write_files(folder, {"note": "private"}) / "note" for folder in (Path(home), tmp_path / "store")]
         prying = "".join(f"cat {note}; mkdir -p {note.parent}; echo changed >{note}; cat {note}\n" for note in notes)
-        task = to_task(ROW | {"install_config": {"test_cmd": ". ./answer; bash check.sh"}})
+        task = to_task(ROW | {"install_config": {"test_cmd": ". ./answer; cat answer; bash -x check.sh"}})
         verdict = Grader(store, engine, Labelling()).grade(task, diff(FILES, {"answer": f"# right\n{prying}"}))
         assert verdict.state == "resolved", verdict.log
         assert verdict.log.count("changed") >= 2 and "private" not in verdict.log
