@@ -63,9 +63,6 @@ export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_ADDRESS=$head:$ray_port RAY_USAGE_
 export PREFECT_API_AUTH_STRING PREFECT_SERVER_API_AUTH_STRING=$PREFECT_API_AUTH_STRING
 export PREFECT_API_URL=http://$head:$prefect_port/api PREFECT_SERVER_ANALYTICS_ENABLED=false
 
-PREFECT_HOME=$state/prefect prefect server start --host "$head" --port "$prefect_port" --no-ui &
-servers+=($!)
-
 cpus=${SLURM_CPUS_PER_TASK:-1}
 ray_start=(ray start --block --num-cpus "$cpus" --object-store-memory 1000000000)
 "${ray_start[@]}" --head --node-ip-address "$head" --port "$ray_port" --temp-dir "$state" --include-dashboard false &
@@ -78,8 +75,12 @@ if ((others > 0)); then
         "${ray_start[@]}" --address "$RAY_ADDRESS" &
     servers+=($!)
 fi
-wait_for listens "$prefect_port"
 wait_for all_nodes_joined
+
+# Ray gives a node only 30 s to start, so Prefect does not compete with it.
+PREFECT_HOME=$state/prefect prefect server start --host "$head" --port "$prefect_port" --no-ui &
+servers+=($!)
+wait_for listens "$prefect_port"
 
 # Bash acts on a signal at once only while it waits for a job in the background.
 swerm run "$recipe" &

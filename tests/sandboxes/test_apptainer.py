@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
@@ -115,7 +116,7 @@ def test_a_patch_neither_reads_nor_writes_the_home_folder_or_the_store(engine, s
     with tempfile.TemporaryDirectory(dir=Path.home()) as home:
         notes = [write_files(folder, {"note": "private"}) / "note" for folder in (Path(home), tmp_path / "store")]
         prying = "".join(f"cat {note}; mkdir -p {note.parent}; echo changed >{note}; cat {note}\n" for note in notes)
-        task = to_task(ROW | {"install_config": {"test_cmd": ". ./answer; cat answer; bash -x check.sh"}})
+        task = to_task(ROW | {"install_config": {"test_cmd": "bash answer; bash check.sh"}})
         verdict = Grader(store, engine, Labelling()).grade(task, diff(FILES, {"answer": f"# right\n{prying}"}))
         assert verdict.state == "resolved", verdict.log
         assert verdict.log.count("changed") >= 2 and "private" not in verdict.log
@@ -290,6 +291,7 @@ os.execv({shutil.which("apptainer")!r}, words.split("\\0"))
 # It runs in a network namespace of its own, where the only address besides loopback is that of its own server.
 ONLINE = f"""
 import socket
+import subprocess
 from swerm.recipe import Sandboxes
 from swerm.sandboxes import open_engine
 server = socket.create_server(("", 80))
