@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS := label build scale train finetune collect gateway pick listing serve commands
+BENCHMARKS := label build scale train finetune collect gateway engines pick listing serve commands
 
 .PHONY: setup example test test-slow test-gpu lint bench $(BENCHMARKS:%=bench-%)
 
@@ -37,4 +37,4 @@ lint: .venv/ready
 bench: bench-commands
 
 $(BENCHMARKS:%=bench-%): bench-%: .venv/ready
-	$(if $(filter label collect,$*),.ci/with-docker) $(BIN)/python -m benchmarks.$* $(ARGS)
+	$(if $(filter label collect gateway engines,$*),.ci/with-docker) $(BIN)/python -m benchmarks.$* $(ARGS)

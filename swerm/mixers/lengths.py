@@ -1,8 +1,6 @@
 """Token counts, cached in the store by trajectory, renderer, tokenizer and masking rules."""
 
 import logging
-import os
-from pathlib import Path
 
 import polars as pl
 
@@ -10,6 +8,7 @@ from swerm.prompt.tokens import Tokenizer, Uncountable
 from swerm.records import Length, Trajectory, fingerprint
 from swerm.store import Store, from_row
 from swerm.support import masking
+from swerm.support.cache import cache_folder
 from swerm.support.masking.trajectories import masked_by_todays_rules
 from swerm.support.parallel import by_size, ordered_map
 from swerm.support.progress import Progress
@@ -17,10 +16,6 @@ from swerm.support.progress import Progress
 logger = logging.getLogger(__name__)
 _COLUMNS_OF_PROMPT = ["digest", "id", "task", "messages", "patch", "masking"]
 SAVE_EVERY = 5000
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "swerm").expanduser()
 
 
 def length_key(tokenizer: Tokenizer) -> str:

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from swerm.errors import UserError
-from swerm.mixers.lengths import cache_folder
 from swerm.prompt.tokens import Tokenizer
 from swerm.store.manifest import Manifest
+from swerm.support.cache import cache_folder
 from swerm.support.files import write_whole
 
 

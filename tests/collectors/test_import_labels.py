@@ -145,3 +145,12 @@ def test_our_label_is_withdrawn_when_the_patch_changes_and_kept_when_only_the_na
     assert by_task(store) == {NAME: ("+x", False)}
     imported(store, write_files(run, {"preds.jsonl": predictions({NAME: "+y"})}))
     assert index.labelled(store, "policy").select("resolved", "basis", "policy").rows() == [(None, "", "named")]
+
+
+@pytest.mark.parametrize("place", ["", "r/"])
+@pytest.mark.parametrize(("judged", "label"), [("+mine\n", True), ("+another agent's", None)])
+def test_a_verdict_that_comes_with_a_patch_goes_only_to_that_patch(place, judged, label, tmp_path, store):
+    row = {"instance_id": NAME, "model_patch": judged, "resolved": True}
+    files = {f"r/{NAME}.traj": traj("ls", submission="+mine", **SUBMITTED), f"{place}preds.jsonl": lines([row])}
+    imported(store, write_files(tmp_path / "runs", files))
+    assert by_task(store) == {NAME: ("+mine", label)}

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from swerm.collectors.imports.files.trials import trial_from
 from swerm.collectors.imports.formats.endings import why_cut_short
 from swerm.collectors.imports.formats.openhands import harness_verdict
+from swerm.records import fingerprint
 from swerm.support.task_ids import canonical_id
 from swerm.support.truth import parse_truth
 
@@ -38,6 +39,12 @@ class Results:
     """Whether it was found outside the given paths."""
     saw_no_patch: frozenset[str] = frozenset()
     """The tasks that failed for want of a patch."""
+    judged_patches: dict[str, str] = field(default_factory=dict)
+    """The `patch_key` of each task's patch, where the file holds the patch beside its verdict."""
+
+
+def patch_key(patch: str | None) -> str:
+    return "" if patch is None else fingerprint(patch.strip())
 
 
 def _ids(document: Mapping[str, Any], *keys: str) -> list[str]:
@@ -75,7 +82,12 @@ def _task_reports(reports: Mapping[str, Mapping[str, Any]], file: str, path: Pat
     saw_no_patch = frozenset(
         canonical_id(name) for name, report in reports.items() if report.get("patch_exists") is False
     )
-    return Results(file, path, verdicts, saw_no_patch=saw_no_patch)
+    judged_patches = {
+        canonical_id(name): patch_key(str(report["model_patch"] or ""))
+        for name, report in reports.items()
+        if "model_patch" in report
+    }
+    return Results(file, path, verdicts, saw_no_patch=saw_no_patch, judged_patches=judged_patches)
 
 
 def _trial_verdicts(rows: list[Any], path: Path) -> dict[str, bool | None]:

@@ -90,6 +90,8 @@ class Claims:
             candidates = scope.attempts.get(task, [])
             if results.nearby:  # Nobody asked for this file, so it speaks for its own run only.
                 candidates = [attempt for attempt in candidates if results.path.is_relative_to(attempt.run)]
+            if task in results.judged_patches and not given_by_user:
+                candidates = self._with_judged_patch(results, task, candidates)
             if not candidates:
                 continue
             judged = _judged_attempts(results, scope.folder, candidates, given_by_user)
@@ -100,6 +102,13 @@ class Claims:
             strength = Strength(given_by_user, len(scope.folder.parts), names_task=task in listed)
             self._by_id[judged[0].row.id].append(Claim(strength, None if is_stale else verdict))
             self._ledger.note_used(results.file)
+
+    def _with_judged_patch(self, results: Results, task: str, candidates: list[Attempt]) -> list[Attempt]:
+        """A verdict that comes with its patch is about that patch, wherever its file lies."""
+        matching = [attempt for attempt in candidates if attempt.patch_key == results.judged_patches[task]]
+        if candidates and not matching:
+            self._ledger.note_unused(results.file, "it judges other patches than those of the trajectories")
+        return matching
 
     def _note_ambiguous(
         self, results: Results, verdict: bool | None, candidates: list[Attempt], given_by_user: bool

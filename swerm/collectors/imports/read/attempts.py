@@ -55,6 +55,8 @@ class Attempt:
     empty_patch: bool
     has_patch: bool
     """Whether its patch is known and not empty."""
+    patch_key: str
+    """A hash of its patch before masking, or "" if the patch is unknown."""
     predictions_file: str
     """The predictions file that has a patch for its task, if one does."""
     took_prediction: bool

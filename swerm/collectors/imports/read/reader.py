@@ -15,7 +15,7 @@ from swerm.collectors.imports.files import layout, trials
 from swerm.collectors.imports.files.contents import head, items_of
 from swerm.collectors.imports.files.finder import File, FileGroup
 from swerm.collectors.imports.files.predictions import Predictions, holds_predictions
-from swerm.collectors.imports.files.results import read_results
+from swerm.collectors.imports.files.results import patch_key, read_results
 from swerm.collectors.imports.formats import OBJECTS, SEQUENCES, Reader, reader_for
 from swerm.collectors.imports.formats.draft import SUB_AGENT, Draft, NoTrajectory, UnknownFormat
 from swerm.collectors.imports.formats.endings import why_cut_short
@@ -221,6 +221,7 @@ class FileReader:
             other_names=names[1:],
             empty_patch=trajectory.patch is not None and not trajectory.patch.strip(),
             has_patch=bool((trajectory.patch or "").strip()),
+            patch_key=patch_key(draft.trajectory.patch if patch is None else patch),
             predictions_file=predictions[0].file if predictions else "",
             took_prediction=patch is not None,
             trial=trial,

@@ -82,7 +82,10 @@ class TaskSandbox:
                 user += ":0"  # This is the group that Docker gives a bare number.
         exported = {**home, **self._settings.environment.env, **variables}
         exports = "\n".join(shlex.join(["export", f"{name}={value}"]) for name, value in exported.items())
-        return Workspace(self._box, self._workdir, exports, user, is_repository=False)
+        workspace = Workspace(self._box, self._workdir, exports, user, is_repository=False)
+        if user and _answered(workspace.run("true", 60)).code != 0:
+            raise Outage("image", f"the sandbox cannot run commands as {user}. On Apptainer, root is the only user")
+        return workspace
 
     def boot(self) -> None:
         """Does what Harbor does before an agent's turn."""
