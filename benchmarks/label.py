@@ -16,7 +16,13 @@ from tests import testbed
 WORKERS = 2
 QUICK_PATCHES = 2
 
-AS_RELEASED = "import runpy; runpy.run_module('swebench.harness.run_evaluation', run_name='__main__')"
+# At its end the harness inspects every container of the engine, and would crash if someone else's had just gone.
+AS_RELEASED = (
+    "import functools, runpy, docker.models.containers as containers\n"
+    "kind = containers.ContainerCollection\n"
+    "kind.list = functools.partialmethod(kind.list, ignore_removed=True)\n"
+    "runpy.run_module('swebench.harness.run_evaluation', run_name='__main__')"
+)
 WITHOUT_STOP_WAIT = (
     "import swebench.harness.docker_utils as utils\n"
     "utils.cleanup_container = lambda client, container, logger: container and container.remove(force=True)\n"
