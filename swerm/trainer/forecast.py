@@ -228,4 +228,4 @@ def _duration(seconds: float) -> str:
     for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}"
-    return "a minute or two" if seconds >= 30 else "seconds"
+    return "a minute"
