@@ -12,7 +12,8 @@ from benchmarks.train import QWEN3_30B
 from swerm.errors import UserError
 from swerm.model import devices
 from swerm.model.shape import Shape
-from swerm.recipe import Train
+from swerm.recipe import Train, load_recipe
+from swerm.stages.train import forecast_of_recipe
 from swerm.store.manifest import load_manifest
 from swerm.trainer.forecast import Workload, forecast
 from swerm.trainer.hardware import check_launcher
@@ -99,6 +100,22 @@ def test_a_disk_with_no_room_for_a_checkpoint_is_refused(expected, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: type("Disk", (), {"free": 300e9}))
     with pytest.raises(UserError, match="a checkpoint takes 366"):
         expected(gpus=8, longest=8192).check()
+
+
+@pytest.mark.parametrize("name", ["paper", "ablations"])
+def test_the_papers_recipes_ask_for_enough_gpus(expected, large, name):
+    recipe = load_recipe(ROOT / f"recipes/{name}.toml")
+    forecast_of_recipe(recipe, recipe.train.model_copy(update={"model": large})).check()
+
+
+def test_a_recipe_that_cannot_fit_is_refused_before_any_rollout(tmp_path, swerm):
+    assert swerm("example", tmp_path / "example").code == 0
+    path = tmp_path / "example/toy-model/config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"moe_intermediate_size": 10**9}))
+    for flags in (["--dry-run"], []):
+        done = swerm("run", tmp_path / "example/recipe.toml", *flags)
+        assert done.code == 1 and "cannot fit" in done.err and "Training takes" in done.out
+    assert not list(tmp_path.glob("example/store/trajectories/*"))
 
 
 def test_where_a_training_runs_is_no_part_of_its_key(toy):

@@ -1,6 +1,7 @@
 """The launch itself, with work that needs no torch."""
 
 import os
+import shlex
 import sys
 from functools import partial
 
@@ -11,15 +12,29 @@ from swerm.errors import Outage, UserError
 from swerm.trainer.launch import Job, launch
 from tests import servers
 
+LIKE_SRUN = """
+import subprocess, sys
+nodes = [subprocess.Popen(sys.argv[2:], stdin=subprocess.PIPE, bufsize=0) for _ in range(int(sys.argv[1]))]
+line = sys.stdin.buffer.readline()
+for node in nodes:
+    node.stdin.write(line)
+sys.exit(max(node.wait() for node in nodes))
+"""
+
 
 def job(code, folder, nodes=1):
     return Job(partial(exec, code, {}), nodes, 2, True, folder)
 
 
-def test_every_process_of_every_node_learns_its_place(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "launcher",
+    ["env NODE={node}", shlex.join([sys.executable, "-c", LIKE_SRUN, "{nodes}"])],
+    ids=["once for each node", "once for all"],
+)
+def test_every_process_of_every_node_learns_its_place(tmp_path, monkeypatch, launcher):
     monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
     code = "import os; open('rank-{RANK}-{LOCAL_RANK}-of-{WORLD_SIZE}'.format(**os.environ), 'x').close()"
-    launch(job(code, tmp_path, nodes=2), "env NODE={node}", tmp_path)
+    launch(job(code, tmp_path, nodes=2), launcher, tmp_path)
     assert sorted(os.listdir(tmp_path)) == [f"rank-{rank}-{rank % 2}-of-4" for rank in range(4)]  # noqa: PTH208
 
 

@@ -136,7 +136,7 @@ def test_swerm_run_launches_each_arm_of_a_study(built, toy, tmp_path):
     path = write_recipe(tmp_path, store=built / "store", mix=mix, ablate=study, train=train)
     done = servers.run(servers.SWERM, "run", path, env=LOOPBACK)
     assert done.code == 0, done.err[-3000:]
-    assert done.out.count("Train: 1 steps") == 2 and "scale-12" in (tmp_path / "ablations/table.csv").read_text()
+    assert done.out.count("Train: 1 steps") == 2 and "scale,12" in (tmp_path / "ablations/table.csv").read_text()
     assert not list((tmp_path / "ablations").rglob("*.parquet"))
 
 
