@@ -58,7 +58,7 @@ def _title_rules(test: str) -> list[str]:
         starts = [0, *(gap.end() for gap in re.finditer(r"[ .:#]+", title))]
         endings = "|".join(_literal(title[start:]) for start in starts if title[start:])
         if endings and title.isprintable():
-            rules.append(rf"""s/(["'`{{]({endings}))(["'`}}])/\1{_SUFFIX}\3/g""")
+            rules.append(rf"""s/(["'`{{]({endings}))([. ]*["'`}}])/\1{_SUFFIX}\3/g""")
             rules.append(rf"""s/(ok [^ ]+ (- )?{_literal(title)})(["'\]|$)/\1{_SUFFIX}\3/g""")
     return rules
 
