@@ -31,7 +31,10 @@ _PROGRAMS = ("python 3.12.*", "tmux 3.*", "libstdcxx", "uv")
 _C_LIBRARY_VERSION = "2.39"
 _READY = "ready"
 _SOURCE_SUFFIXES = (".py", ".pyx", ".pxi", ".c", ".cpp")
-_LAYOUT = 3
+# pydantic looks up the files of its own stack frames, which takes ten seconds in all if they are missing. So its files
+# are emptied instead. That cannot be done for every library, since some have import hooks that read the source.
+_INSPECTED_PACKAGES = ("pydantic",)
+_LAYOUT = 4
 """Rises when environments are built in another way, so that hosts build theirs again."""
 # launch.sh sets these two variables for tmux itself. The agent's shell must not inherit them.
 _TMUX_SETTINGS = "set-environment -gu LOCPATH\nset-environment -gu TERMINFO\n"
@@ -143,13 +146,21 @@ def _keep_only_bytecode(folder: Path, own_packages: Sequence[str]) -> None:
     """
     installed = list((folder / "lib/python3.12/site-packages").iterdir())
     own = [path for path in installed if path.name in own_packages]
-    libraries = [path for path in installed if path.name not in own_packages]
+    inspected = [path for path in installed if path.name in _INSPECTED_PACKAGES]
+    libraries = [path for path in installed if path not in own + inspected]
     _compile(folder, own)
+    _compile(folder, inspected, "--invalidation-mode", "unchecked-hash")
     _compile(folder, libraries, "-b")  # Python imports bytecode with no source only from beside where the source was.
-    for library in libraries:
-        for path in [library, *library.rglob("*")]:
-            if path.suffix in _SOURCE_SUFFIXES and path.is_file():
-                path.unlink()
+    for source in _sources_in(libraries):
+        source.unlink()
+    for source in _sources_in(inspected):
+        source.unlink()  # It is a hard link to a file in uv's cache, which must stay whole.
+        source.touch()
+
+
+def _sources_in(packages: Sequence[Path]) -> list[Path]:
+    paths = [path for package in packages for path in (package, *package.rglob("*"))]
+    return [path for path in paths if path.suffix in _SOURCE_SUFFIXES and path.is_file()]
 
 
 def _compile(folder: Path, paths: Sequence[Path], *options: str) -> None:

@@ -17,7 +17,7 @@ from swerm.sandboxes.base import Engine
 from swerm.sandboxes.workspace import Workspace
 
 VERSION = "1.58.2"
-# acp reads its own source when it is imported, and takes several times longer to find that it is missing.
+# acp, the protocol between OpenHands and editors, reads its own source when it is imported.
 _OWN_PACKAGES = ("openhands", "acp")
 _CHECK = "from openhands.tools.preset.default import get_default_tools; get_default_tools(enable_browser=False)"
 _OWN_ENDINGS = {"finished": Ending(finished=True), "stuck": Ending(), "no_action": Ending(is_malformed=True)}
