@@ -1,5 +1,6 @@
 """What a recipe needs. `swerm run` checks the local part before any long work; `swerm doctor` checks it all."""
 
+import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from swerm.store import Store
 from swerm.support.hub import hub_id
 from swerm.trainer.hardware import check_launcher
 
+logger = logging.getLogger(__name__)
 LEAST_FREE_GB = 2
 Check = tuple[str, Callable[[], object]]
 
@@ -33,6 +35,13 @@ class Finding:
 def _engine(settings: Sandboxes) -> None:
     with open_engine(settings, 1):
         pass
+
+
+def _engine_limits(settings: Sandboxes) -> None:
+    """Names each limit that the engine cannot enforce."""
+    with open_engine(settings, 1) as engine:
+        for caveat in engine.caveats:
+            logger.warning(caveat)
 
 
 def _files(recipe: Recipe) -> None:
@@ -161,6 +170,8 @@ def doctor(recipe: Recipe | None) -> Iterator[Finding]:
         checks.append(("the engine", partial(_engine, Sandboxes())))
     else:
         checks += _local_checks(recipe, train=True)
+        if recipe.sources and recipe.sandbox.kind == "apptainer":
+            checks.append(("the engine's limits", partial(_engine_limits, recipe.sandbox)))
         checks += [("the split", partial(_split, recipe))] if recipe.goal == "dataset" else []
         checks += [(f"the endpoint of {p.name}", partial(_endpoint, p)) for p in recipe.policies if p.endpoint]
         checks += [(f"a trial call of {p.name}", partial(_trial_call, p, recipe.collect)) for p in recipe.policies]

@@ -18,8 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from swerm.errors import UserError
-from swerm.mixers.lengths import cache_folder
 from swerm.records import fingerprint
+from swerm.support.cache import cache_folder
 from swerm.support.masking import mask
 from swerm.support.parallel import cores
 
