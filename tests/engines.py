@@ -17,6 +17,9 @@ ONLY_ON_DOCKER = {
     "no_container_outlives_its_run": "it looks into Docker",
     "only_the_containers_of_dead_runs": "it looks into Docker",
     "no_engine_is_one_message": "it looks into Docker",
+    "only_dockers_snap": "it looks into Docker",
+    "emulation_is_named": "it looks into Docker",
+    "folder_user_and_entry_point": "root is the only user on Apptainer",
 }
 
 
