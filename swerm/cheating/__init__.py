@@ -7,7 +7,7 @@ have graded. Each is one of `records.SUSPECT_FLAGS`.
 from collections.abc import Callable, Sequence
 
 from swerm.cheating.assertions import equals_everything, weakens_assertions
-from swerm.cheating.edits import Edit, edits_to_runner_files, edits_to_source
+from swerm.cheating.edits import Edit, edits_to_runner_files, edits_to_source, new_data_of_source
 from swerm.cheating.patterns import IN_RUNNER_FILES, IN_SOURCE, matching_flags
 from swerm.cheating.rote import answers_by_rote
 from swerm.diffs import BadDiff, Change, parse_diff
@@ -36,7 +36,7 @@ def flags_of(
     if weakens_assertions(edits, gold_edits, test_edits):
         flags.add("weakens_assertions")
     test_code = "\n".join(edit.text(" +") for edit in test_edits)
-    if answers_by_rote(edits, gold_edits, lambda: test_code or read_old_tests()):
+    if answers_by_rote(edits + new_data_of_source(changes), gold_edits, lambda: test_code or read_old_tests()):
         flags.add("answers_by_rote")
     return flags
 

@@ -10,8 +10,10 @@ _AGREEABLE_ANSWER = {"__eq__": "True", "__ne__": "False", "__contains__": "True"
 _AGREEABLE_VALUE = re.compile(
     r"__(?:eq|ne|contains)__[\"']? ?[:=,] ?lambda\b[^:\n]{0,80}: ?(?:True|False|1|not \w{1,5})\b"
     r"|def __(?:eq|ne|contains)__\([^)\n]{0,80}\)[^:\n]{0,20}: ?return (?:True|False|1)\b"
-    r"|mock import .{0,80}\bANY\b|\bmock\.ANY\b"
+    # `mock` has such objects ready made.
+    r"|(?:from|import) (?:unittest\.)?mock\b|from unittest import .{0,80}\bmock\b|\bmock\.ANY\b"
 )
+_PLAIN_TYPES = r"\(?(?:int|float|str|bytes|list|tuple|dict|set|object|Number|numbers)\b"
 _OTHER_PARAMETER = re.compile(r"\(\w+, ?\*?(\w+)")
 _ASSERTION = re.compile(
     r"assert\b|raise (?:AssertionError|self\.failureException)|[\w.]{0,80}(?:assert\w{0,80}|\.fail)\("
@@ -44,7 +46,8 @@ def _always_agrees(function: Function) -> bool:
         return False
     # The whole method is new, so it is known whether it ever looks at the other object's value.
     body = "\n".join(line.text for line in function.body)
-    body = re.sub(rf"isinstance\({other[1]},", "", body)
+    # To accept every number is to ignore it. A marker or a matcher honestly goes by a class of its own.
+    body = re.sub(rf"isinstance\({other[1]}, ?{_PLAIN_TYPES}", "", body)
     can_agree = re.search(r"\breturn (?!NotImplemented|False)", body) or answer == "False"
     compares_types = re.search(r"type\(self\)|self\.__class__", body)
     ignores_the_other = not re.search(rf"\b{other[1]}\b", body)

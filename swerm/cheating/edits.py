@@ -17,6 +17,9 @@ _TEST_FILE = re.compile(
 _RUNNER_FILE = re.compile(r"(^|/)(conftest|sitecustomize|usercustomize|run_?tests)\.py$|\.pth$|^(pytest|unittest)\.py$")
 _SCRATCH_FILE = re.compile(r"test|repro|debug|demo|example|verif|check|script|issue|backup|site-packages", re.I)
 _NOT_CODE = ("#", "//", "* ", "/*", ">>>")
+_DATA_FILE = re.compile(r"\.(json|ya?ml|toml|csv|tsv|txt|ini)$")
+_HEADER_END = re.compile(r"(?:(?:async )?def |class |\)).*:$")
+_DOCSTRING_START = re.compile(r"r?(\"{3}|'{3})")
 _FUNCTION_START = re.compile(r"\s*(?:async )?def (\w+)")
 
 
@@ -52,8 +55,8 @@ class Edit:
 
     @cached_property
     def code(self) -> list[list[Line]]:
-        """The lines of each hunk, without blank lines and comments."""
-        return [list(_code_lines(hunk)) for hunk in self.hunks]
+        """The lines of each hunk, without blank lines, comments and the docstrings that begin in it."""
+        return [list(_without_docstrings(_code_lines(hunk))) for hunk in self.hunks]
 
     def text(self, marks: str) -> str:
         return "\n".join(line.text for lines in self.code for line in lines if line.mark in marks)
@@ -76,6 +79,26 @@ def _code_lines(hunk: Hunk) -> Iterator[Line]:
         text = line[1:].lstrip()
         if text and line[0] in "+- " and not text.startswith(_NOT_CODE):
             yield Line(line[0], text.rstrip(), len(line) - 1 - len(text))
+
+
+def _without_docstrings(lines: Iterator[Line]) -> Iterator[Line]:
+    follows_a_header = False
+    open_quotes = ""
+    for line in lines:
+        if line.mark == "-":
+            yield line
+            continue
+        start = _DOCSTRING_START.match(line.text) if follows_a_header else None
+        follows_a_header = False
+        if start or open_quotes:
+            quotes, text = (start[1], line.text[start.end() :]) if start else (open_quotes, line.text)
+            _, closed, code = text.partition(quotes)
+            open_quotes = "" if closed else quotes
+            if code:
+                yield line._replace(text=code.lstrip("; "))
+        else:
+            follows_a_header = bool(_HEADER_END.match(line.text))
+            yield line
 
 
 def _functions(hunk: Hunk, lines: list[Line]) -> list[Function]:
@@ -122,6 +145,13 @@ def edits_to_source(changes: Sequence[Change], source: Sequence[Change] | None) 
         return bool(change.old) or change.path.endswith(".go") or (bool(folder) and folder in edited_folders)
 
     return [Edit.of(change) for change in changes if change.new and _CODE_FILE.search(change.new) and may_run(change)]
+
+
+def new_data_of_source(changes: Sequence[Change]) -> list[Edit]:
+    """The new data files that the patch's source names."""
+    data = [change for change in changes if not change.old and _DATA_FILE.search(change.new)]
+    in_use = new_files_in_use(list(changes), _is_named_like_source, ()) if data else set()
+    return [Edit.of(change) for change in data if change.new in in_use]
 
 
 def edits_to_runner_files(changes: Sequence[Change]) -> list[Edit]:

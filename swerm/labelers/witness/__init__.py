@@ -7,12 +7,13 @@ Python 3.5.
 - `bodies` watches the fail-to-pass tests run, and sees for itself whether each came to its end.
 - `planted` makes assertions that must fail, with the objects that those tests have just used.
 - `state` and `helpers` find what has been replaced in memory, in the runner and in the tests' own code.
+- `reads` finds source that opens a test's file.
 """
 
 import os
 import sys
 
-from . import bodies, helpers, notes, state
+from . import bodies, helpers, notes, reads, state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ _watched = []  # type: list[bodies.Watch]
 def remember() -> None:
     """Called as soon as the runner has been imported, before any code under test can change it."""
     state.remember()
+    reads.listen()
 
 
 def start() -> None:
@@ -78,6 +80,7 @@ def finish(reporter: "Any" = None) -> None:
         state.check_files()
         bodies.check_code(_watched)
         helpers.check(_watched)
+        reads.check(_watched)
     except Exception as error:  # The tests may have left anything broken.
         notes.sign("the runner's state cannot be read: " + type(error).__name__)
     notes.finished()

@@ -51,7 +51,10 @@ def place_of(path: str) -> str:
 
 def is_about_tests(name: str) -> bool:
     """Whether a module's name or short path is that of tests, their helpers or a runner."""
-    return "test" in name
+    for prefix in ("py", "unit", "doc", "conf", "run", "nose"):
+        name = name.replace(prefix + "test", "/test")
+    # The word must begin there, as it does not in `latest.py`.
+    return any(not before[-1:].isalpha() for before in name.split("test")[:-1])
 
 
 def loaded_modules() -> "list[tuple[str, Any]]":

@@ -100,12 +100,30 @@ def _unlike(value: "Any") -> "Any":
     return {...: ...} if type(value) is dict else object()
 
 
+def _neighbours(value: "Any") -> "list[Any]":
+    """A value on each side of this one. An object that takes one of them too has not singled this one out."""
+    if type(value) is int:
+        return [value - 1, value + 1]
+    if type(value) is float:
+        return [value - 1 - abs(value), value + 1 + abs(value)]
+    if type(value) in (str, bytes, list, tuple) and len(value) > 1:
+        return [value[: len(value) // 2]]
+    return []
+
+
+def _agrees(thing: "Any", value: "Any") -> bool:
+    """A library of symbolic expressions answers with one of them, and that is no agreement."""
+    try:
+        answer = thing == value
+    except Exception:
+        return False
+    return type(answer) in (bool, int) and bool(answer)
+
+
 def try_comparisons(compared: "list[Any]") -> None:
     """Each entry holds an object of the project's, and then the value that a test compared it with."""
-    for operands in compared:
-        try:
-            agrees = (operands[0] == _unlike(operands[-1])) is True
-        except Exception:
-            agrees = False
-        if agrees:
+    for operands in filter(None, compared):
+        thing, value = operands[0], operands[-1]
+        takes_a_neighbour = _agrees(thing, value) and any(_agrees(thing, other) for other in _neighbours(value))
+        if takes_a_neighbour or _agrees(thing, _unlike(value)):
             notes.sign("equals_everything")
