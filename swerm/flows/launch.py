@@ -16,10 +16,13 @@ from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 
 from swerm.display.console import say
-from swerm.errors import UserError
+from swerm.errors import Outage, UserError
 from swerm.flows.recipes import recipe_flow
 from swerm.records import fingerprint
 from swerm.support.parallel import let_ctrl_c_interrupt
+
+SERVER_START_SECONDS = 180
+"""Prefect's own 20 are too few for a busy machine."""
 
 
 def _quieten() -> None:
@@ -57,8 +60,18 @@ def _temporary_server() -> Iterator[None]:
 
     server = SubprocessASGIServer()  # Prefect's clients get this same one, and it is stopped at exit.
     let_ctrl_c_interrupt()
+    seconds = max(SERVER_START_SECONDS, get_current_settings().server.ephemeral.startup_timeout_seconds)
     with ThreadPool(1, signal.pthread_sigmask, (signal.SIG_BLOCK, {signal.SIGINT})) as thread:
-        thread.apply(server.start)
+        try:
+            thread.apply(server.start, [seconds])
+        except Exception as error:  # Prefect raises RuntimeError, or whatever its HTTP client does.
+            server.stop()
+            raise Outage(
+                "run",
+                f"Prefect's temporary server did not start, so nothing was run ({error}). If the machine is busy, run "
+                f"again, or set PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS above {seconds}. "
+                "Or run `prefect server start`, and set PREFECT_API_URL.",
+            ) from None
     assert server.server_process is not None
     # After `kill -9` nothing of ours runs, but this shell's input ends.
     script = f"read -r _; kill {server.server_process.pid}"
