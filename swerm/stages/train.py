@@ -28,7 +28,7 @@ from swerm.support.parallel import cores
 from swerm.trainer.data import Dataset
 from swerm.trainer.forecast import Forecast, Workload, forecast
 from swerm.trainer.hardware import check_launcher, needs_launch
-from swerm.trainer.identity import checkpoint_folder, training_key
+from swerm.trainer.identity import checkpoint_folder, identify
 from swerm.trainer.launch import Job, launch
 
 logger = logging.getLogger(__name__)
@@ -88,7 +88,8 @@ def _train(
     needs_weights: bool = True,
 ) -> Trained | None:
     """`open_data` is given a folder that lasts as long as the training does."""
-    key = training_key(settings, manifest, seed, overwrite=other == "replace")
+    identity = identify(settings, manifest, seed, overwrite=other == "replace")
+    key, settled = identity.key, settings.model_copy(update={"precision": identity.precision})
     inputs = [*inputs, settings.model, *filter(None, [found_base(settings.model)])]
     output = Output(settings.out, kinds.MODEL, key, inputs=inputs, other=other)
     # The processes of one job are one writer. The first holds the lock, and the others wait for it before they write.
@@ -99,7 +100,7 @@ def _train(
         was_already_trained = bool(output.finished) and (has_weights(output.path) or not needs_weights)
         if not was_already_trained:
             require_extra("train", "Training")
-            expected = forecast(settings, Workload.of(settings, manifest))
+            expected = forecast(settled, Workload.of(settings, manifest))
             expected.check()
             check_launcher(settings)
             checkpoints = checkpoint_folder(settings, key)
@@ -109,8 +110,9 @@ def _train(
             if not needs_launch(settings):
                 if is_first_process:
                     logger.info(expected.summary())
-                _run(settings, data, tokenizer, info, seed, output, checkpoints)
+                _run(settled, data, tokenizer, info, seed, output, checkpoints)
     if not was_already_trained and needs_launch(settings):  # The lock is free again, for the job's first process.
+        # Only the nodes know which precision is fast on them, so they get the settings as they were given.
         work = partial(train, settings, data.location, seed, other)
         job = Job(work, settings.nodes, settings.gpus or 1, settings.device == "cpu", Path.cwd())
         launch(job, settings.launcher, output.path.absolute().parent)

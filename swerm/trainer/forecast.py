@@ -3,6 +3,7 @@
 import itertools
 import math
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -60,6 +61,7 @@ class Workload:
     trained: Rows
     scored: Rows
     longest: int
+    """Of the trained rows. One that is only scored keeps nothing for a backward pass."""
     assumption: str = ""
 
     @classmethod
@@ -71,8 +73,7 @@ class Workload:
         held_out = validation + test
         steps = step_count(settings, len(train))
         trained = Rows.of(train, rows_in_steps(settings, len(train), steps))
-        seen = itertools.chain(train[: trained.count], held_out)
-        return cls(steps, trained, Rows.of(held_out, len(held_out)), max(seen, default=0))
+        return cls(steps, trained, Rows.of(held_out, len(held_out)), max(train[: trained.count], default=0))
 
     @classmethod
     def assumed(cls, settings: Train, rows: int, max_tokens: int, assumption: str) -> Self:
@@ -162,12 +163,12 @@ class Forecast:
         work, hardware = self.work, self.hardware
         assumption = f" ({work.assumption})" if work.assumption else ""
         offloaded = f", and {_gb(self.offloaded_bytes)} of each node's own" if self.offloaded_bytes else ""
-        precision = "bf16" if hardware.value_bytes == 2 else "fp32"
         return (
             f"Training takes {work.trained.tokens:,} tokens in {work.steps:,} steps{assumption}.\n"
             f"  Memory: at least {_gb(self.weight_bytes + self.row_bytes)} of each process's {_gb(hardware.memory)}"
             f"{offloaded}, for a row of {work.longest:,} tokens. A checkpoint takes {_gb(self.checkpoint_bytes)}.\n"
-            f"  Time: roughly {_duration(self.seconds)} in {precision}, on {hardware.processes} x {hardware.name}."
+            f"  Time: roughly {_duration(self.seconds)} in {hardware.precision}, "
+            f"on {hardware.processes} x {hardware.name}."
         )
 
     def without_rows(self) -> Self:
@@ -205,13 +206,24 @@ class Forecast:
                 f"{cannot_fit} rows of {self.work.longest:,} tokens leave {_gb(self.offloaded_bytes)} in the host's "
                 f"memory, which is {_gb(hardware.host_memory)}. {shorter_rows}"
             )
+        # A checkpoint stays until the next is whole.
+        needed = self.checkpoint_bytes * (2 if self.work.steps > self.settings.save_every else 1)
         out = Path(self.settings.out).absolute()
-        free = shutil.disk_usage(next(path for path in (out, *out.parents) if path.exists())).free
-        if self.checkpoint_bytes > leeway * free:
+        disk_room = _room_for_checkpoints(out)
+        if needed > leeway * disk_room:
             raise UserError(
-                f"{cannot_fit} a checkpoint takes {_gb(self.checkpoint_bytes)}, and the disk of {out} has "
-                f"{_gb(free)} free. Make room, or choose another `out`."
+                f"{cannot_fit} its checkpoints take {_gb(needed)} at once, and the disk of {out} has "
+                f"{_gb(disk_room)} for them. Make room, or choose another `out`."
             )
+
+
+def _room_for_checkpoints(out: Path) -> int:
+    """What a stopped training's checkpoints hold counts too, since they give way to its next ones."""
+    room = shutil.disk_usage(next(path for path in (out, *out.parents) if path.exists())).free
+    for file in out.glob("checkpoints/*/*/*.distcp"):
+        with suppress(FileNotFoundError):  # A training that is running has just replaced it.
+            room += file.stat().st_size
+    return room
 
 
 def forecast(settings: Train, work: Workload) -> Forecast:

@@ -39,6 +39,10 @@ class Hardware:
     def processes(self) -> int:
         return self.nodes * self.processes_each
 
+    @property
+    def precision(self) -> str:
+        return "bf16" if self.value_bytes == 2 else "fp32"
+
 
 def is_in_job() -> bool:
     """Whether this is one of the processes that swerm's launch, or the user's torchrun, started."""

@@ -14,10 +14,10 @@ from swerm.model import devices
 from swerm.model.shape import Shape
 from swerm.recipe import Train, load_recipe
 from swerm.stages.train import forecast_of_recipe
-from swerm.store.manifest import load_manifest
+from swerm.store.manifest import Pin, load_manifest
 from swerm.trainer.forecast import Workload, forecast
 from swerm.trainer.hardware import check_launcher
-from swerm.trainer.identity import training_key
+from swerm.trainer.identity import checkpoint_folder, identify
 
 ROOT = Path(__file__).parent.parent.parent
 H100 = devices.LocalDevice("H100", 2, False, gpus=8, memory=85 * 10**9, processors=132, generation=9)
@@ -34,7 +34,7 @@ def large(tmp_path):
 def expected(large, tmp_path, monkeypatch):
     """The forecast for the paper's model on a host with H100s and a large disk."""
     monkeypatch.setattr(devices, "local_device", lambda *_, **__: H100)
-    monkeypatch.setattr("shutil.disk_usage", lambda _: type("Disk", (), {"free": 500e9}))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: type("Disk", (), {"free": 800e9}))
 
     def make(longest=262_144, host_gb=1000, **options):
         settings = Train(model=large, out=str(tmp_path / "model"), **options)
@@ -98,8 +98,20 @@ def test_a_launcher_that_cannot_start_is_refused(launcher, cause):
 
 def test_a_disk_with_no_room_for_a_checkpoint_is_refused(expected, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: type("Disk", (), {"free": 300e9}))
-    with pytest.raises(UserError, match="a checkpoint takes 366"):
+    with pytest.raises(UserError, match="checkpoints take 366"):
         expected(gpus=8, longest=8192).check()
+
+
+def test_a_second_checkpoint_needs_room_and_those_of_a_stopped_training_give_theirs(expected, monkeypatch, tmp_path):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: type("Disk", (), {"free": 400e9}))
+    training = expected(gpus=8, longest=8192, save_every=2)
+    with pytest.raises(UserError, match="checkpoints take 732"):
+        training.check()
+    (tmp_path / "model/checkpoints/key/partial").mkdir(parents=True)
+    with (tmp_path / "model/checkpoints/key/partial/__0_0.distcp").open("wb") as sparse:
+        sparse.truncate(350 * 10**9)
+    training.check()
+    Path(sparse.name).unlink()
 
 
 @pytest.mark.parametrize("name", ["paper", "ablations"])
@@ -118,11 +130,35 @@ def test_a_recipe_that_cannot_fit_is_refused_before_any_rollout(tmp_path, swerm)
     assert not list(tmp_path.glob("example/store/trajectories/*"))
 
 
-def test_where_a_training_runs_is_no_part_of_its_key(toy):
-    manifest = load_manifest(next((ROOT / "tests/format1").rglob("manifest.json")))
+@pytest.fixture
+def manifest():
+    return load_manifest(next((ROOT / "tests/format1").rglob("manifest.json")))
 
-    def key(**options):
-        return training_key(Train(model=str(toy / "dense"), **options), manifest, 0, overwrite=False)
 
-    assert key() == key(precision="bf16") == key(gpus=8, nodes=2, launcher="srun", gpu_memory_gb=40, device="cpu")
-    assert key() != key(precision="fp32")
+def test_a_long_row_that_is_only_scored_needs_no_room_for_gradients(manifest):
+    short, long = Pin("a", True, 100), Pin("b", True, 200_000)
+    manifest = replace(manifest, max_tokens=262_144, splits={"train": (short,), "validation": (long,)})
+    work = Workload.of(Train(), manifest)
+    assert (work.longest, work.scored.tokens) == (100, 200_000)
+
+
+@pytest.fixture
+def identity(toy, manifest, tmp_path, monkeypatch):
+    def on_machine(fast, **options):
+        monkeypatch.setattr(devices, "has_fast_bf16", lambda _: fast == "bf16")
+        return identify(Train(model=str(toy / "dense"), out=str(tmp_path), **options), manifest, 0, overwrite=False)
+
+    return on_machine
+
+
+def test_where_a_training_runs_is_no_part_of_its_key(identity):
+    assert identity("bf16") == identity("bf16", gpus=8, nodes=2, launcher="srun", gpu_memory_gb=40, device="cpu")
+
+
+@pytest.mark.parametrize(("here", "elsewhere"), [("bf16", "fp32"), ("fp32", "bf16")])
+def test_an_automatic_precision_counts_as_the_one_that_the_training_began_in(identity, tmp_path, here, elsewhere):
+    begun = identity(here)
+    assert begun.precision == here and identity(elsewhere).precision == elsewhere
+    (checkpoint_folder(Train(out=str(tmp_path)), begun.key) / "step-00000001").mkdir(parents=True)
+    assert begun == identity(elsewhere) == identity(elsewhere, precision=here)
+    assert begun.key != identity(here, precision=elsewhere).key

@@ -155,6 +155,19 @@ def test_a_dry_run_says_the_tokens_that_are_trained_on_and_writes_nothing(built,
     assert not (tmp_path / "model").exists()
 
 
+def test_a_model_of_automatic_fp32_is_not_taken_for_one_of_bf16(built, toy, tmp_path, swerm, monkeypatch):
+    def trains(precision, *, has_fast_bf16):
+        monkeypatch.setattr("swerm.model.devices.has_fast_bf16", lambda _: has_fast_bf16)
+        done = swerm("train", recipe(tmp_path, built, toy / "dense", max_steps=1, precision=precision))
+        assert done.code == 0
+        return "Training takes" in done.out
+
+    assert trains("auto", has_fast_bf16=False)
+    assert not trains("auto", has_fast_bf16=True) and not trains("fp32", has_fast_bf16=True)
+    assert trains("bf16", has_fast_bf16=False)
+    assert {weight.dtype for weight in weights(tmp_path).values()} == {torch.bfloat16}
+
+
 def test_progress_shows_within_a_step(built, toy, tmp_path, swerm, monkeypatch):
     monkeypatch.setattr("swerm.support.progress.LINE_SECONDS", 0)
     lines = swerm("train", recipe(tmp_path, built, toy / "dense", max_steps=2)).err.splitlines()
