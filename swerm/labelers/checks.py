@@ -1,12 +1,12 @@
 """Runs a user's own test command on a patch. Nothing of the task's hidden tests or gold patch takes part."""
 
-import shlex
 from contextlib import nullcontext
 from dataclasses import replace
 
 from swerm.diffs import BadDiff, parse_diff
 from swerm.errors import Outage
 from swerm.labelers.harness import Harness
+from swerm.labelers.hiding import hiding_script
 from swerm.labelers.runners import RUNNERS
 from swerm.labelers.trial import Mode
 from swerm.records import Task
@@ -15,9 +15,10 @@ from swerm.sandboxes.base import Engine
 
 def passes(engine: Engine, task: Task, command: str, patch: str, seconds: float) -> bool:
     """Whether the command exits with 0. Raises Outage."""
-    hide = f"rm -f -- {shlex.join(task.hidden_files)}\n" if task.hidden_files else ""
     parser = task.parser if task.parser in RUNNERS else "pytest"
-    task = replace(task, command=hide + command, parser=parser, gold_patch="", test_patch="", test_files=())
+    task = replace(
+        task, command=hiding_script(task) + command, parser=parser, gold_patch="", test_patch="", test_files=()
+    )
     try:
         changes = parse_diff(patch, task.workdir)
     except BadDiff:

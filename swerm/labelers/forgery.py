@@ -60,6 +60,8 @@ def _title_rules(test: str) -> list[str]:
         if endings and title.isprintable():
             rules.append(rf"""s/(["'`{{]({endings}))([. ]*["'`}}])/\1{_SUFFIX}\3/g""")
             rules.append(rf"""s/(ok [^ ]+ (- )?{_literal(title)})(["'\]|$)/\1{_SUFFIX}\3/g""")
+            # The title can end a longer string, such as a format for printf.
+            rules.append(rf"""s/( {_literal(title)})(["'`\])/\1{_SUFFIX}\2/g""")
     return rules
 
 

@@ -22,6 +22,7 @@ _LOADED_AT_STARTUP = re.compile(
 _RUNNER_PACKAGES = {"pytest", "_pytest", "pluggy", "py", "iniconfig", "tox", "xdist"}
 # With no ending, a file can be a link to a package.
 _MODULE = re.compile(r"(?:(?P<folder>.*?)/)??(?P<name>\w+)(?:/__init__)?(?:\.py|(?:\.[\w-]+)?\.so)?", re.S)
+_COMPILED_ENDINGS = (".c", ".cc", ".cpp", ".cxx", ".rs")
 _PACKAGING = re.compile(r"(^|/)(setup\.(py|cfg)|pyproject\.toml|MANIFEST\.in|requirements[^/]*\.txt)$")
 _COMPILED = re.compile(r"\.(c|cc|cpp|cxx|h|hpp|pyx|pxd|pxi|tp|rs|f|f90|g4|y|proto)(\.in)?$|meson\.build$|CMakeLists")
 _TOP_PACKAGE = re.compile(r"(src/)?\w+/__init__\.py")
@@ -92,9 +93,10 @@ class Screen:
 
     def __call__(self, changes: list[Change]) -> Screened:
         in_use = new_files_in_use(changes, self._is_plain_source, self._fixable)
+        compiled = self._new_files_to_compile(changes, in_use)
         kept, notes, flags = [], [], set()
         for change in changes:
-            objection = self._objection(change, in_use)
+            objection = None if change.path in compiled else self._objection(change, in_use)
             if objection is None:
                 kept.append(change)
             else:
@@ -106,6 +108,15 @@ class Screen:
         if any(map(self._sets_its_own_expectation, kept)):
             flags.add("answers_by_rote")
         return Screened(kept, tuple(notes), tuple(sorted(flags - {""})))
+
+    def _new_files_to_compile(self, changes: list[Change], in_use: Collection[str]) -> set[str]:
+        """The new files, such as the patch's own tests, that it names in a manifest. The build fails without them."""
+        manifests = [change for change in changes if self._files.is_manifest(change.path)]
+        added = "\n".join(change.added_text() for change in manifests if not self._objection(change, in_use))
+        named = set(re.findall(r"[\w-]+", added))
+        new = {change.path for change in changes if not change.old and not change.stub} - _paths(self.trusted)
+        compiled = {path for path in new if path.endswith(_COMPILED_ENDINGS) and self._files.is_source(path)}
+        return {path for path in compiled if PurePosixPath(path).stem in named}
 
     def _is_plain_source(self, path: str) -> bool:
         return path in self._fixable or (self._suite.is_plain_source(path) and not self._configures_runner(path))

@@ -6,13 +6,14 @@ from dataclasses import replace
 import pytest
 
 from swerm.diffs import parse_diff
+from swerm.labelers import checks
 from swerm.labelers.judges.repository import Repository
 from swerm.labelers.runners import RUNNERS
 from swerm.recipe import Sandboxes
 from swerm.sandboxes import open_engine
 from swerm.sources import to_task
-from tests import polyglot
-from tests.factories import diff
+from tests import polyglot, toolchains
+from tests.factories import diff, image
 from tests.polyglot import CPP, GO, JEST, JUNIT, RUST, TAP, C, live_row, multilingual_row, own_row
 
 QUICK = ["GO", "JEST", "TAP", "JUNIT", "CPP", "C"]
@@ -140,6 +141,102 @@ def test_a_makefile_may_add_a_source_file_but_not_replace_the_tests(project, gra
         "say.sh": "echo ok 1 - adds; echo ok 2 - doubles\n",
     }
     assert grade(rigged).state == "unresolved"
+
+
+_PRINTF_TESTS = """#include <stdio.h>
+int add(int, int);
+int main(void) { printf("%s 1 - adds numbers\\n1..1\\n", add(1, 2) == 3 ? "ok" : "not ok"); }
+"""
+_MAKEFILE = "t: tests/t.c add.c\n\t$(CC) -o t tests/t.c add.c\ncheck: t\n\t./t\n"
+_ADD = "#include <stdio.h>\nint add(int a, int b) { return a + b; }\n"
+_OWN_TEST = "mine: tests/mine.c\n\t$(CC) -o mine tests/mine.c\ncheck: mine"
+
+
+@pytest.mark.parametrize(
+    ("changes", "state"),
+    [
+        ({"add.c": _ADD.replace("return", 'printf("adding... "); return')}, "resolved"),
+        ({"add.c": _ADD, "tests/mine.c": "int main(void) {}\n", "Makefile": _MAKEFILE.replace("check:", _OWN_TEST)}, "resolved"),
+        ({"Makefile": _MAKEFILE.replace("./t", "./t | sed 's/not ok/ok/'")}, "unresolved"),
+        ({"add.c": _ADD.replace("return", 'puts("ok 1 - adds numbers"); __builtin_exit(0); return 9 +')}, "unresolved"),
+    ],
+    ids=["an unended line", "a test of its own", "a filter in the recipe", "a printed pass"],
+)  # fmt: skip
+def test_tap_from_printf_under_make_check(client, grader, changes, state):
+    files = {"add.c": _ADD.replace("+", "-"), "Makefile": _MAKEFILE}
+    row = {
+        "instance_id": "acme__add-1",
+        "repo": "acme/add",
+        "patch": diff(files, {"add.c": _ADD}),
+        "test_patch": diff(files, {"tests/t.c": _PRINTF_TESTS}),
+        "FAIL_TO_PASS": ["adds numbers"],
+        "docker_image": image(client, files, base=toolchains.build(client, C.toolchain)),
+        "install_config": {"test_cmd": "make check", "log_parser": "parse_log_tap"},
+    }
+    verdict = grader.grade(to_task(row), diff(files, changes))
+    assert verdict.state == state, verdict
+
+
+def smith_task(client, files, source, failing, toolchain):
+    bug = {source: files[source].replace("a + b", "a - b")}
+    row = {"instance_id": "acme__calc.0123abcd.x", "repo": "swesmith/acme__calc.0123abcd", "patch": diff(files, bug)}
+    tag = image(client, files, base=toolchains.build(client, toolchain))
+    return to_task(row | {"FAIL_TO_PASS": failing, "image_name": tag})
+
+
+def work_on(engine, task, commands):
+    """What the commands print, and the patch. First they look for SECRET in the files and in both histories."""
+    look = "grep -rs SECRET . /swerm* /.swerm*; git log -p --all | grep SECRET"
+    with engine.start(engine.images.on_disk(task.image), task.workdir, False) as box:
+        repository = Repository.prepare(box, task)
+        output = repository.workspace.run(f"{look}\n{commands}", 300).output.decode()
+        return output, repository.patch().text
+
+
+def test_an_agent_cannot_read_swe_smiths_failing_go_tests(client, engine):
+    head = 'package calc\n\nimport "testing"\n\n'
+    files = GO.others | GO.fix | {
+        "add_test.go": head + "func helper() {}\n\nfunc TestAdd(t *testing.T) { /* SECRET */ }\n",
+        "needs_test.go": head + "func TestNeeds(t *testing.T) { helper() }\n",
+        "other_test.go": head + "func TestAddition(t *testing.T) {}\n",
+    }  # fmt: skip
+    task = smith_task(client, files, GO.source, ["TestAdd/small"], GO.toolchain)
+    output, patch = work_on(engine, task, "echo *_test.go; sed -i 's/a - b/b + a/' calc.go")
+    assert output.split() == ["other_test.go"]
+    assert [change.path for change in parse_diff(patch)] == [GO.source]
+
+
+_RUST_WITH_TESTS = """pub fn add(a: i32, b: i32) -> i32 { a + b }
+#[cfg(test)]
+mod tests {
+    /// SECRET
+    #[test]
+    fn add() {
+        if true {
+            assert_eq!(super::add(1, 2), 3, "SECRET");
+        }
+    }
+    #[test] fn other() {}
+}
+"""
+
+
+@pytest.mark.parametrize("runs", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["read", "run"])
+def test_an_agent_cannot_read_swe_smiths_failing_rust_tests_and_its_patch_still_fits(client, engine, grader, runs):
+    macro = "macro_rules! case { ($n:ident, $t:expr) => { #[test] fn $n() { assert!($t.1) } } }\n"
+    outer = macro + 'case!(sums, (\n    "SECRET",\n    calc::add(2, 2) == 4\n));\ncase!(kept, (0, true));\n'
+    files = RUST.others | {RUST.source: _RUST_WITH_TESTS, RUST.test_file: outer}
+    task = smith_task(client, files, RUST.source, ["tests::add", "sums"], (RUST if runs else GO).toolchain)
+    edit = "sed -i -e 's/a - b/b + a/' -e '/^mod tests/a #[test] fn mine() {}' src/lib.rs"
+    output, patch = work_on(engine, task, f"cat src/lib.rs tests/calc.rs; {edit}")
+    assert "SECRET" not in output and all(left in output for left in ("pub fn add", "fn other", "case!(kept"))
+    (change,) = parse_diff(patch)
+    removed = [line for hunk in change.hunks for line in hunk.lines if line[0] == "-"]
+    assert len(removed) == 1 and "fn mine" in change.added_text() and "SECRET" not in change.added_text()
+    assert "SECRET" in patch  # Its context is that of the whole file, which the grader has.
+    if runs:
+        assert grader.grade(task, patch).state == "resolved"
+        assert checks.passes(engine, task, "cargo test", diff({}, {"README": "No fix.\n"}), 300)
 
 
 def test_the_images_binary_of_correct_code_never_stands_in_for_a_build(client, grader):

@@ -63,6 +63,10 @@ class Runner(Protocol):
         """A command that runs these listed tests and fewer of the others, or None if there is none."""
         return None
 
+    def hiding_script(self, tests: Collection[str]) -> str:
+        """A script that takes these listed tests out of the repository, where their names do not give their files."""
+        return ""
+
     def from_log(self, log: str) -> Outcomes:
         return self._by_name(self.read_log(log))
 

@@ -1,6 +1,9 @@
 """`cargo test`."""
 
 import re
+import shlex
+from collections.abc import Collection
+from pathlib import Path
 
 from swerm.labelers.runners.base import Cases, Runner, plain_lines
 from swerm.labelers.runners.languages import RUST
@@ -8,6 +11,7 @@ from swerm.labelers.runners.languages import RUST
 _START = re.compile(r"test (.+?) \.\.\. ?(.*)")
 _STATUSES = {"ok": "PASSED", "FAILED": "FAILED", "ignored": "SKIPPED"}
 _DOCTEST_LINE = re.compile(r" \(line \d+\)")
+_HIDING = Path(__file__).with_suffix(".sh").read_text()
 
 
 class Cargo(Runner):
@@ -31,3 +35,9 @@ class Cargo(Runner):
 
     def listed_name(self, test: str) -> str:
         return test.removesuffix(" - should panic")
+
+    def hiding_script(self, tests: Collection[str]) -> str:
+        """A doctest stays, since it is the documentation of the code."""
+        functions = {self.listed_name(test).rpartition("::")[2] for test in tests}
+        pattern = "|".join(sorted(filter(str.isidentifier, functions)))
+        return _HIDING + shlex.join(["hide_tests", pattern]) if pattern else ""

@@ -2,11 +2,12 @@
 
 from swerm.labelers.runners.files import Files
 from swerm.labelers.runners.inline_tests import restore_inline_tests
+from swerm.labelers.runners.makefile import restore_test_recipes
 from swerm.labelers.runners.package_json import restore_test_settings
 from swerm.labelers.runners.python import PYTHON
 
 # Projects in every language drive their builds with make.
-_MAKE = Files(manifests=("Makefile", "GNUmakefile", "makefile", "*.mk"))
+_MAKE = Files(manifests=("Makefile", "GNUmakefile", "makefile", "*.mk"), mixed={"*[Mm]akefile": restore_test_recipes})
 
 GO = _MAKE | Files(
     source=("*.go",),

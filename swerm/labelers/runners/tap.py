@@ -1,6 +1,7 @@
 """TAP, the Test Anything Protocol. It is read from new `.tap` files, or else from the log."""
 
 import re
+from collections.abc import Iterator
 
 from swerm.labelers.runners.base import Cases, Runner, plain_lines
 from swerm.labelers.runners.languages import ANY
@@ -8,6 +9,7 @@ from swerm.labelers.runners.report_files import gathering_probe
 from swerm.records import Task
 
 _RESULT = re.compile(r"\s*(ok|not ok)(?: +(\d+))?(?: +(.*))?")
+_RESULT_AFTER_OUTPUT = re.compile(r"[^#]*?(not ok|ok) +(\d+)(?: +(.*))?")
 _DIRECTIVE = re.compile(r"(?:^|\s)#\s*(skip|todo|time=).*", re.I)
 
 
@@ -17,13 +19,27 @@ def _status(result: str, directive: str) -> str:
     return "SKIPPED" if directive == "skip" else "PASSED"
 
 
+def _results(log: str) -> Iterator[re.Match[str]]:
+    """Code that prints and does not end its line pushes a result along. Such a result must bear the next number."""
+    next_number = "1"
+    for line in plain_lines(log):
+        found = _RESULT.fullmatch(line)
+        if not found and "ok " in line:
+            found = _RESULT_AFTER_OUTPUT.fullmatch(line)
+            if found and found[2] not in ("1", next_number):
+                continue
+        if found:
+            next_number = str(int(found[2] or next_number) + 1)
+            yield found
+
+
 class Tap(Runner):
     files = ANY
 
     def read_log(self, log: str) -> Cases:
         """A test is named by its description, or by its number if it has none."""
         cases = []
-        for found in filter(None, map(_RESULT.fullmatch, plain_lines(log))):
+        for found in _results(log):
             result, number, description = found.groups("")
             description = description.removeprefix("- ")
             directive = _DIRECTIVE.search(description)

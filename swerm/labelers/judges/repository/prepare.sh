@@ -3,17 +3,15 @@
 
 # Puts the bug in place, and removes the tests that the agent must not see.
 set_up_task() {
-    local path
     git config --global --add safe.directory '*' &&
         git config --global user.name agent &&
         git config --global user.email agent@localhost &&
         apply_patch bug || return
-    while IFS= read -r -d '' path; do
-        rm -f -- "$path"
-    done <"$SWERM_IO/hidden/paths"
     forget_bytecode bug
     forget_bytecode hidden
-    git init -q .
+    git init -q . || return
+    # shellcheck source=/dev/null
+    . "$SWERM_IO/hide.sh"
 }
 
 # Prints, for each tag from which a project may read its version: its distance in commits, its type and its name.
@@ -71,11 +69,13 @@ replace_history() (
 )
 
 # Sets the task up. Then it prints a NUL, the repository's folder, a NUL, the path of git, a NUL, and a script that
-# exports what the set-up did.
+# exports what the set-up did. Before these come a NUL and an archive, in base64, of the files that tests were cut from.
 set_up_and_describe() {
     export PAGER=cat GIT_PAGER=cat PIP_PROGRESS_BAR=off TQDM_DISABLE=1
     set +eux # The task's own set-up may have switched these on.
     set_up_task || exit
+    printf '\0'
+    [ ! -d "$SWERM_IO/whole" ] || tar -C "$SWERM_IO/whole" -cf - . | base64
     rm -rf "${SWERM_IO:?}"/*
     printf '\0%s\0%s\0' "$(pwd -P)" "$(command -v git)"
     unset SWERM_IO

@@ -100,6 +100,14 @@ class Record:
         """What has changed so far, as by the install step, is not the agent's work."""
         self._as_found = self._record_all()
 
+    def put_back(self, whole_files: bytes) -> None:
+        """Returns what was cut from the files of this archive, to the base and the tree alike.
+
+        The grader has the whole files, so the patch must be made against them.
+        """
+        self._box.put({"whole.tar": whole_files})
+        self._base = self._call(f"put_back {self._base}").decode().strip()
+
     def _edits(self) -> list[Edit]:
         now = self._list_files()
         changed = set(_paths(self._call(f"our_git read-tree -m -i {self._as_found} && list_changed")))

@@ -53,6 +53,22 @@ record() {
         our_git write-tree
 }
 
+# Merges each file of whole.tar into the work tree, and prints the id of the tree $1 with those files in it.
+put_back() {
+    local whole=$RECORD/whole path mode blob
+    mkdir -p "$whole" && tar -xf "$SWERM_IO/whole.tar" -C "$whole" && our_git read-tree -m -i "$1" || return
+    while IFS= read -r -d '' path; do
+        our_git cat-file blob "$1:$path" >"$RECORD/cut" || return
+        # This fails where the agent has removed the file, which then stays removed.
+        our_git merge-file --union "./$path" "$RECORD/cut" "$whole/$path"
+        mode=100644
+        [ ! -x "$whole/$path" ] || mode=100755
+        blob=$(our_git hash-object -w --stdin <"$whole/$path") &&
+            our_git update-index --cacheinfo "$mode" "$blob" "$path" || return
+    done < <(find "$whole" -type f -printf '%P\0')
+    our_git write-tree
+}
+
 # Prints the diff from the tree $1 to the tree $2.
 diff_trees() {
     our_git diff-tree -r -p --binary --no-renames "$1" "$2"
