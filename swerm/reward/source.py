@@ -42,7 +42,7 @@ class RewardSource(ABC):
         if reward.flagged:
             with self._counting:
                 self.flagged += 1
-            task = rollout.get("instance_id")
+            task = rollout.get("instance_id") or "a task with no id"
             logger.warning(f"A pass of {task} earns nothing for its tests, as it is flagged: {reward.flagged}")
         parts = {"score": reward.score, "acc": reward.acc, "model_score": reward.model_score}
         return {name: value for name, value in parts.items() if value is not None}

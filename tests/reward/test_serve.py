@@ -185,7 +185,11 @@ def test_a_key_is_asked_of_all_but_health(monkeypatch):
 
 
 def test_with_no_key_what_a_web_page_can_send_is_refused(client):
-    assert client.post("/v1/reward", json={"items": []}, headers={"Host": "page.example"}).status_code == 403
+    def status(host):
+        return client.post("/v1/reward", json={"items": []}, headers={"Host": host}).status_code
+
+    assert set(map(status, ["page.example", "a{b.page.example:8400", "localhost.page.example", "[::"])) == {403}
+    assert set(map(status, ["localhost", "LOCALHOST:8400", "127.0.0.1:8400", "[::1]", "[::1]:8400"])) == {200}
     assert client.post("/v1/reward", content='{"items": []}', headers={"Content-Type": "text/plain"}).status_code == 415
 
 

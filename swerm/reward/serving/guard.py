@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import re
 import secrets
 from http import HTTPStatus
 from typing import Any
@@ -18,6 +19,11 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _addressed_host(request: Request) -> str:
+    """Not `request.url`, which puts the server's own address in place of a name with unusual characters."""
+    return re.sub(r":\d*$", "", request.headers.get("host", "")).strip("[]").lower()
+
+
 def admit(request: Request, key: str) -> None:
     """With no key, any page in a browser on this machine could send patches to run, so what a page sends is refused.
 
@@ -28,7 +34,7 @@ def admit(request: Request, key: str) -> None:
         if not secrets.compare_digest(given.encode(), f"Bearer {key}".encode()):
             message = f"Send the server's {KEY_VARIABLE} as `Authorization: Bearer KEY`."
             raise HTTPException(HTTPStatus.UNAUTHORIZED, message, {"WWW-Authenticate": "Bearer"})
-    elif not is_loopback(request.url.hostname or ""):
+    elif not is_loopback(_addressed_host(request)):
         raise HTTPException(
             HTTPStatus.FORBIDDEN, f"With no {KEY_VARIABLE}, the address must be localhost or 127.0.0.1."
         )
