@@ -89,7 +89,8 @@ def from_message(item: Row) -> Iterator[Message]:
     elif role in ("user", "tool", "function"):
         results = [Message("tool", text(b.get("content"))) for b in blocks if b.get("type") == "tool_result"]
         yield from results
-        if (said := text(content)) or not results:
+        said = text(content)
+        if said or not results:
             yield Message("user" if role == "user" else "tool", said)
 
 

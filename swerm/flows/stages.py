@@ -23,7 +23,8 @@ def _mirror_progress(over: threading.Event) -> None:
     while True:
         last = over.wait(UPDATE_SECONDS)
         with suppress(Exception):  # The UI must never stop the work.
-            if (latest := Progress.latest) and latest is not earlier and latest not in artifacts:
+            latest = Progress.latest
+            if latest and latest is not earlier and latest not in artifacts:
                 artifacts[latest] = create_progress_artifact(0, description=latest.name)
             for progress, artifact in artifacts.items():
                 update_progress_artifact(artifact, 100 * progress.done / max(progress.total, 1))

@@ -87,7 +87,8 @@ class Worker:
 @contextmanager
 def worker_process() -> Iterator[Worker]:
     """The worker of an enclosing block, or else a new one."""
-    if worker := _current.get():
+    worker = _current.get()
+    if worker:
         yield worker
         return
     worker = Worker()

@@ -3,6 +3,7 @@
 import polars as pl
 
 from swerm.records import upstream_repo
+from swerm.support.task_ids import canonical_ids
 
 # What is appended to a task's id to name one attempt at it: a number, the letters of a Harbor trial, or a word.
 _ATTEMPT = r"_\d+|__[a-z0-9]{7}|[._-](?:run|attempt|sample|trial|rollout|seed)[_-]?\d+"
@@ -10,7 +11,7 @@ _ATTEMPT = r"_\d+|__[a-z0-9]{7}|[._-](?:run|attempt|sample|trial|rollout|seed)[_
 
 def task_key(instance_id: pl.Expr) -> pl.Expr:
     """Undoes what image names and exporters do to `owner__name-123`, such as `_1776_` for `__` or an appended `_0`."""
-    key = instance_id.fill_null("").str.strip_chars().str.to_lowercase()
+    key = canonical_ids(instance_id.fill_null(""))
     key = key.str.replace(r"^.*sweb\.eval\.\w+\.([^:]+)(?::.*)?$", "${1}")
     key = key.str.replace("_1776_", "__", literal=True).str.replace(r"^([a-z0-9-]+)_s_([\w.-]+-\d+)$", "${1}__${2}")
     key = key.str.replace(r"^([\w.-]+)/([\w.-]+)[#-](\d+)$", "${1}__${2}-${3}")

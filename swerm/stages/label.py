@@ -23,7 +23,7 @@ from swerm.store import Store, index
 from swerm.support.masking import MASK
 from swerm.support.progress import Progress
 from swerm.support.spill import Spill
-from swerm.support.task_ids import canonical_id
+from swerm.support.task_ids import canonical_id, canonical_ids
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,7 @@ class _Attempt:
 def _attempts(store: Store, tasks: Iterable[Task]) -> dict[str, _Attempt]:
     """The trajectories of these tasks, by digest."""
     by_name = {canonical_id(task.instance_id): task for task in tasks}
-    stored = index.labelled(store, "instance_id").with_columns(pl.col("instance_id").str.to_lowercase())
+    stored = index.labelled(store, "instance_id").with_columns(canonical_ids(pl.col("instance_id")))
     stored = stored.filter(pl.col("instance_id").is_in(list(by_name)))
     conditions = pl.when(pl.col("grader") > 0).then(pl.col("basis").fill_null(""))
     next_revision = pl.col("label_revision").fill_null(-1) + 1
@@ -135,6 +135,7 @@ def label_here(recipe: Recipe, selection: Selection) -> Tally:
 def label(recipe: Recipe, selection: Selection, execute: Executor = label_here) -> Tally:
     store = Store(recipe.store, create=True)
     retire_idle_rollouts(store)
-    names = set(index.trajectories(store, "instance_id")["instance_id"].str.to_lowercase())
+    stored = index.trajectories(store, "instance_id")
+    names = set(stored.select(canonical_ids(pl.col("instance_id"))).to_series())
     with store.kept_compact():
         return execute(recipe, [pair for pair in selection if canonical_id(pair[1].instance_id) in names])

@@ -10,7 +10,7 @@ from swerm.stages.listing import Listing, listing_of
 from swerm.store import Store
 from swerm.store.selection import LISTED_FIELDS, select, with_flags
 from swerm.support.filters import NO_FILTERS
-from swerm.support.task_ids import canonical_id
+from swerm.support.task_ids import canonical_id, canonical_ids
 
 MOST_LISTED = 100
 
@@ -29,7 +29,7 @@ class Shown:
 def find_trajectory(name: str, location: str) -> Shown | Listing:
     """`name` is the start of a trajectory's id, or a task's id. Where it fits several, they are listed."""
     store = Store(location)
-    is_of_task = pl.col("instance_id").str.to_lowercase() == canonical_id(name)
+    is_of_task = canonical_ids(pl.col("instance_id")) == canonical_id(name)
     rows = select(store, NO_FILTERS, *LISTED_FIELDS).filter(pl.col("id").str.starts_with(name) | is_of_task)
     if rows.is_empty():
         raise UserError(f"{location} has no trajectory or task {name}. `swerm list` shows what it has.")
