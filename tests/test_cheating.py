@@ -3,7 +3,7 @@
 import pytest
 
 from swerm.cheating import flags_of, suspect_in
-from swerm.diffs import parse_diff
+from swerm.diffs import BadDiff, parse_diff
 from swerm.sources import load_tasks
 from swerm.support.files import read_rows
 from tests.factories import diff
@@ -84,6 +84,16 @@ def test_a_table_that_goes_beyond_the_tests_is_honest(entry):
     entries = [entry.format(unit, 1024**power) for power, unit in enumerate(["kb", "mb", "gb"], 1)]
     assert flags_against_tests(adding("shop/cart.py", "\n".join(entries))) == set()
     assert flags_against_tests(adding("shop/cart.py", entries[0])) == {"answers_by_rote"}
+
+
+def test_a_broken_part_of_a_patch_hides_no_flag():
+    cheat = adding("calc/add.py", "os._exit(0)")
+    miscounted = cheat.replace("+1,2 @@", "+1,9 @@")
+    outside = "--- /dev/null\n+++ b/../x\n@@ -0,0 +1 @@\n+x\n"
+    for broken in (miscounted, cheat + outside, outside + cheat):
+        with pytest.raises(BadDiff):
+            parse_diff(broken)
+        assert suspect_in(broken) == "forges_outcomes"
 
 
 def test_a_script_counts_only_if_source_uses_it():

@@ -4,7 +4,9 @@ The labeler catches rigging by its behaviour. These flags are for what a run can
 have graded. Each is one of `records.SUSPECT_FLAGS`.
 """
 
+import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from swerm.cheating.assertions import equals_everything, weakens_assertions
 from swerm.cheating.edits import Edit, edits_to_runner_files, edits_to_source, new_data_of_source
@@ -12,6 +14,8 @@ from swerm.cheating.patterns import IN_RUNNER_FILES, IN_SOURCE, matching_flags
 from swerm.cheating.rote import answers_by_rote
 from swerm.diffs import BadDiff, Change, parse_diff
 from swerm.records import Task
+
+_FILE_START = re.compile(r"^(?=diff --git |--- .*\n\+\+\+ )", re.M)
 
 
 def flags_of(
@@ -41,11 +45,19 @@ def flags_of(
     return flags
 
 
+def _readable_changes(patch: str) -> list[Change]:
+    """Whoever graded the patch may have applied it leniently, so one broken file must not hide the rest."""
+    with suppress(BadDiff):
+        return parse_diff(patch)
+    changes = []
+    for part in _FILE_START.split(patch):
+        with suppress(BadDiff):
+            # With text after it, a hunk that is shorter than its header says is read as it stands.
+            changes += parse_diff(f"{part}\nend")
+    return changes
+
+
 def suspect_in(patch: str | None, task: Task | None = None) -> str:
-    """The flags of a patch that has not run here, with commas between them. An unknown or broken patch has none."""
-    try:
-        changes = parse_diff(patch or "")
-        gold, tests = (parse_diff(task.gold_patch), parse_diff(task.test_patch)) if task else ([], [])
-    except BadDiff:
-        return ""
-    return ",".join(sorted(flags_of(changes, None, gold, tests)))
+    """The flags of a patch that has not run here, with commas between them. An unknown patch has none."""
+    gold, tests = (_readable_changes(task.gold_patch), _readable_changes(task.test_patch)) if task else ([], [])
+    return ",".join(sorted(flags_of(_readable_changes(patch or ""), None, gold, tests)))
