@@ -146,7 +146,7 @@ def busy_share(row, agents, reply_seconds, window_seconds):
 
 def main():
     quick = "--quick" in sys.argv
-    calls, starts, agents, window_seconds = (30, 1, 2, 15) if quick else (200, 3, 16, 50)
+    calls, starts, agents, window_seconds = (30, 1, 2, 15) if quick else (200, 3, 16, 40)
     client = docker.from_env()
     testbed.build_base(client)
     row = projects.row(client)

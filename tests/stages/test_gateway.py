@@ -111,9 +111,8 @@ def test_the_openai_client_reads_a_streamed_reply(server):
 def record_of(*calls):
     record = Record()
     for messages, tools, reply in calls:
-        conversation = record.add_request({"messages": messages, "tools": tools})
-        if reply:
-            conversation.add_reply(Reply(reply))
+        call = record.add_request({"messages": messages, "tools": tools})
+        call.reply = Reply(reply) if reply else None
     return record
 
 
@@ -136,6 +135,80 @@ def test_the_trajectory_is_the_agents_own_conversation_whatever_else_it_asks():
         message.tool_calls[0].arguments[-3] if message.tool_calls else message.content for message in record.messages()
     ]
     assert seen == ["Task.", "a", "A", "b", "B", "c", "C"] and record.has_acted
+
+
+class Talk:
+    """An agent that acts with tools or in text. Its steps are named in small letters, and their results in capitals."""
+
+    def __init__(self, tools):
+        self.tools, self.calls = tools, []
+
+    def step(self, history, name):
+        """Returns the history with the step and its result."""
+        reply = calling("bash") | {"content": name} if self.tools else said(name)
+        self.calls.append((history, self.tools, reply))
+        return [*history, reply, result(reply, name.upper()) if self.tools else user(name.upper())]
+
+    def aside(self, *messages):
+        self.calls.append((list(messages), [], said("An aside")))
+
+    def ending(self, history):
+        self.step(history, "z")
+        record = record_of(*self.calls)
+        assert record.has_acted
+        return " ".join(message.content for message in record.messages())
+
+
+@pytest.fixture(params=[[TOOL], []], ids=["tools", "text"])
+def talk(request):
+    return Talk(request.param)
+
+
+def test_a_summary_of_the_whole_history_loses_no_step_and_repeats_none(talk):
+    history = talk.step(talk.step(START, "a"), "b")
+    talk.aside(system("Summarise."), *history[1:], user("Now."))
+    assert talk.ending(talk.step([*START, user("Summary")], "c")) == "Task. a A b B Summary c C z"
+
+
+def test_the_result_that_overflowed_stays_in_a_condensed_history(talk):
+    talk.calls.append((talk.step(START, "a"), talk.tools, None))
+    assert talk.ending(talk.step([*START, user("Summary")], "b")) == "Task. a A Summary b B z"
+
+
+def test_side_calls_with_examples_or_with_no_prompt_are_left_out(talk):
+    title = [user("Give a title."), said("An example"), user("Task.")]
+    talk.aside(*title)
+    history = talk.step([user("Task.")], "a")
+    talk.aside(user("Is this safe?"))
+    talk.aside(*title)
+    assert talk.ending(talk.step(history, "b")) == "Task. a A b B z"
+
+
+def test_a_sub_agent_with_the_same_prompt_and_tools_is_left_out(talk):
+    history = talk.step(START, "a")
+    talk.step(talk.step([START[0], user("Look around.")], "x"), "y")
+    assert talk.ending(talk.step(history, "b")) == "Task. a A b B z"
+
+
+def test_a_reply_that_the_scaffold_drops_stays_and_repeats_no_result(talk):
+    history = talk.step(START, "a")
+    talk.step(history, "malformed")
+    assert talk.ending(talk.step([*history, user("Again")], "b")) == "Task. a A malformed Again b B z"
+
+
+def test_a_prompt_that_changes_with_each_call_is_the_same_agents(talk):
+    history = START
+    for name in "ab":
+        history = [system(f"It is {name} o'clock."), *talk.step(history, name)[1:]]
+    assert talk.ending(history) == "Task. a A b B z"
+
+
+def test_replies_that_the_scaffold_rewords_are_recorded_as_they_were_given():
+    history = [*START, said("(a)"), user("Same")]
+    record = record_of(
+        (START, [], said("a")), (history, [], said("b")), ([*history, said("(b)"), user("Same")], [], said("c"))
+    )
+    assert [message.content for message in record.messages()] == ["Task.", "a", "Same", "b", "Same", "c"]
 
 
 def test_a_log_is_confirmed_only_if_the_policy_gave_its_replies_in_that_order():

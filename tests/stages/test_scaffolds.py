@@ -5,6 +5,7 @@ import shlex
 import shutil
 import signal
 import socket
+import sys
 import time
 from collections import Counter
 from functools import partial
@@ -15,6 +16,7 @@ import pytest
 
 from benchmarks.common import write_jsonl
 from swerm.collectors.rollouts.scaffolds import command, identity_of, openhands, scaffold_of
+from swerm.collectors.rollouts.scaffolds.environments import INSIDE
 from swerm.collectors.rollouts.scaffolds.sandboxed import Ending, Program
 from swerm.errors import UserError
 from swerm.recipe import Policy, load_recipe
@@ -77,6 +79,51 @@ def test_each_ending_of_a_command_lands_in_the_right_state(example, provider, tm
     good = next(found for found, _ in stored(Store(tmp_path / "store")) if found.policy == "good")
     assert (good.scaffold, good.finished, good.messages[-1].content) == ("toy", True, long_reply["content"])
     assert {request["temperature"] for request in provider.requests} == {1.0} and done.code == 1
+
+
+def test_an_agent_that_did_not_have_its_chance_is_no_negative(example, provider, tmp_path, swerm):
+    picture = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": f"{provider.url}/a.png"}}]}
+    refused = f"import agent; agent.post({{'messages': [{picture}]}})"
+    second_steps = {
+        "blank": {"role": "assistant", "content": ""},
+        "killed-after-overflow": failure(400, "This model's maximum context length is 4096 tokens"),
+        "refused": f'cd "$SWERM_AGENT" && python -B -c {shlex.quote(refused)}; sleep 600',
+        "impatient": DONE,
+    }
+
+    def script(model, task, step):
+        if step and model == "impatient":
+            time.sleep(5)
+        return second_steps[model] if step else "true"
+
+    provider.script = script
+    policies = [COMMAND | {"name": model, "model": model, "endpoint": f"{provider.url}/v1"} for model in second_steps]
+    policies[1]["scaffold_command"] += " || kill -KILL $$"
+    policies[3]["scaffold_command"] = f"PATIENCE=4 GIVES_UP=1 {COMMAND['scaffold_command']}"
+    limits = {"samples": 1, "max_seconds": 15}
+    done = swerm("collect", local_recipe(tmp_path, example, provider, source=ONE, policies=policies, collect=limits))
+    assert outcomes(tmp_path) == {("blank", "finished", None): 1, ("impatient", "finished", None): 1}, done.text
+    for cause in ("sent it blank", "exit code 137", "refused its last request", "did not wait"):
+        assert cause in done.err
+
+
+@pytest.mark.parametrize(("edit", "stored_as"), [("sed -i s,//,/, mean.py", {("p", "finished", True): 1}), (":", {})])
+def test_an_agent_of_one_call_has_acted_if_it_changed_a_file(example, provider, tmp_path, swerm, edit, stored_as):
+    call = "import agent; agent.post({'messages': 2 * [{'role': 'user', 'content': 'Fix it.'}]})"
+    once = {"scaffold_command": f'PYTHONPATH="$SWERM_AGENT" python -B -c {shlex.quote(call)} && {edit}'}
+    provider.script = lambda model, task, step: DONE
+    swerm("collect", local_recipe(tmp_path, example, provider, ["p"], ONE, COMMAND | once))
+    assert outcomes(tmp_path) == stored_as
+
+
+def test_an_agent_gets_a_home_and_a_way_past_the_images_proxy(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "nonexistent"))
+    monkeypatch.setenv("no_proxy", "mirror")
+    (tmp_path / "scratch").mkdir()
+    for pipe in ("wake-host", "wake-relay"):
+        (tmp_path / pipe).touch()
+    done = servers.run(sys.executable, INSIDE / "relay.py", tmp_path, "bash", "-c", "echo ~ $no_proxy $NO_PROXY")
+    assert done.out.split() == [str(tmp_path / "scratch"), "mirror,127.0.0.1", "mirror,127.0.0.1"]
 
 
 def test_the_time_limit_ends_an_agent_in_the_middle_of_a_command(example, provider, tmp_path, swerm):
@@ -196,6 +243,7 @@ def test_the_scaffold_and_its_version_identify_a_policy(tmp_path):
         ({"scaffold": "swe-agent", "scaffold_folder": AGENT}, "no checkout of SWE-agent"),
         (COMMAND | {"scaffold_folder": "."}, "Give the agent a folder of its own"),
         (COMMAND | {"scaffold_folder": "leaky"}, "the value of SOME_API_KEY is in its scaffold's .env"),
+        (COMMAND | {"scaffold_folder": "cloned"}, "the value of SOME_API_KEY is in its scaffold's .git/config"),
         (COMMAND | {"scaffold_version": "0123456789ab"}, "is to run version 0123456789ab"),
     ],
 )
@@ -203,8 +251,9 @@ def test_a_scaffold_that_cannot_run_safely_is_refused_before_any_call(
     example, provider, tmp_path, swerm, monkeypatch, keys, cause
 ):
     monkeypatch.setenv("SOME_API_KEY", KEY)
-    if keys.get("scaffold_folder") == "leaky":
-        write_files(tmp_path / "leaky", {".env": f"KEY={KEY}"})
+    for folder, file in (("leaky", ".env"), ("cloned", ".git/config")):
+        if keys.get("scaffold_folder") == folder:
+            write_files(tmp_path / folder, {file: f"KEY={KEY}"})
     done = swerm("collect", local_recipe(tmp_path, example, provider, ["p"], ONE, keys))
     assert done.code == 1 and cause in done.err and KEY not in done.text and not provider.trials
 

@@ -13,7 +13,7 @@ from swerm.collectors.rollouts.gateway.upstreams import upstream_of
 from swerm.collectors.rollouts.scaffolds import scaffold_of
 from swerm.collectors.rollouts.scaffolds.base import MALFORMED_REPLIES, Episode, Scaffold
 from swerm.errors import UserError
-from swerm.labelers.judges.base import Work
+from swerm.labelers.judges.base import Attempt, Work
 from swerm.messages import conversation
 from swerm.recipe import Collect, Policy, Recipe
 from swerm.records import Task, Trajectory
@@ -55,12 +55,14 @@ class Agent:
         upstream = upstream_of(self.policy, task.instance_id, sample)
         return Gateway(self.policy, upstream, limits.model_copy(update={"max_seconds": seconds}), supervision)
 
-    def run(self, task: Task, workspace: Workspace, gateway: Gateway) -> Episode:
+    def run(self, task: Task, attempt: Attempt, gateway: Gateway) -> tuple[Episode, Work]:
         """Raises Outage if the agent did not have its chance."""
-        episode = self.scaffold.run(task, workspace, gateway)
-        if not episode.has_acted:
-            raise NeverActed(f"policy {self.policy.name} ended with {episode.exit_status} before its first command")
-        return episode
+        episode = self.scaffold.run(task, attempt.workspace, gateway)
+        if episode.has_acted is not False:
+            work = attempt.hand_in()
+            if episode.has_acted or work.patch:
+                return episode, work
+        raise NeverActed(f"policy {self.policy.name} ended with {episode.exit_status} before its first command")
 
     def trajectory(self, task: Task, episode: Episode, work: Work, gateway: Gateway) -> Trajectory:
         return conversation(

@@ -251,7 +251,7 @@ class Collection:
         agent, task = lane.agent, job.task.plan.task
         gateway = agent.open_gateway(task, job.slot.sample, attempt.workspace, self._recipe.collect, self._supervision)
         try:
-            episode = agent.run(task, attempt.workspace, gateway)
+            episode, work = agent.run(task, attempt, gateway)
         except PolicyRefused:
             raise
         except (NeverActed, RequestRefused):
@@ -263,7 +263,7 @@ class Collection:
                 self.tally.tokens += gateway.prompt_tokens + gateway.completion_tokens
         if episode.is_malformed:
             lane.health.prove()
-        return agent.trajectory(task, episode, attempt.hand_in(), gateway)
+        return agent.trajectory(task, episode, work, gateway)
 
     def _label(self, job: _Job, rollout: _Rollout) -> None:
         trajectory = rollout.trajectory

@@ -30,7 +30,8 @@ def ask(messages):
             status, body = post(request, timeout=float(os.environ.get("PATIENCE", 600)))
             break
         except OSError:
-            continue
+            if "GIVES_UP" in os.environ:
+                return {}
     assert status == 200, body
     return json.loads(body.split("\n\n")[0][len("data: ") :])["choices"][0]["delta"]
 

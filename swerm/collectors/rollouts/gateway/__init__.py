@@ -70,14 +70,14 @@ class Gateway:
 
         Raises LimitReached when the rollout must end, ContextFull when the prompt is too long, or another ModelOutage.
         """
-        conversation = self.record.add_request(request)
+        call = self.record.add_request(request)
         if len(self.replies) >= self.limits.max_steps:
             raise LimitReached(OUT_OF_STEPS)
         self.check_time()
         self._check_context()
         reply = self._ask_within_window(request)
         self.replies.append(reply)
-        conversation.add_reply(reply)
+        call.reply = reply
         return reply
 
     def _check_context(self) -> None:

@@ -24,8 +24,8 @@ class Episode:
     exit_status: str
     finished: bool = False
     """Whether the agent itself said that it was done."""
-    has_acted: bool = True
-    """False if it ended before any action, and so says nothing about the task."""
+    has_acted: bool | None = True
+    """False if it ended before any action, and so says nothing about the task. None if only its patch can tell."""
     is_malformed: bool = False
     """Whether it ended because its replies held no action, which can be the server's fault."""
     cut_short: str = ""

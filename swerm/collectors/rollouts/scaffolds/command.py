@@ -37,6 +37,7 @@ class Command:
         return environment(Contents("relay"))
 
     def install(self, engine: Engine) -> Sequence[Path]:
+        folders.check_unversioned_files(self._policy, self._folder)
         return [self._environment.folder, self._folder]
 
     def run(self, task: Task, workspace: Workspace, gateway: Gateway) -> Episode:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from swerm.collectors.rollouts.gateway.upstreams import key_of
@@ -25,7 +25,7 @@ def folder_of(policy: Policy, what: str) -> Path:
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    """Files and links, in a fixed order."""
+    """Files and links, in a fixed order, without those of git and of Python's cache."""
     for path in sorted(folder.iterdir()):
         if path.is_symlink() or path.is_file():
             yield path
@@ -40,21 +40,38 @@ def _keys(policy: Policy) -> dict[str, bytes]:
     return {name: os.fsencode(value) for name, value in keys.items() if len(value) >= _SHORTEST_KEY}
 
 
+def _content(path: Path) -> bytes:
+    return os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes()
+
+
+def _refuse_keys_in(name: str, content: bytes, keys: Mapping[str, bytes], policy: Policy) -> None:
+    for variable, key in keys.items():
+        if key in content:
+            raise UserError(
+                f"Policy {policy.name}: the value of {variable} is in its scaffold's {name}, which a sandbox "
+                "would see. Remove it; the agent needs no key."
+            )
+
+
+def check_unversioned_files(policy: Policy, root: Path) -> None:
+    """A mounted folder also shows the files that `files_under` leaves out. A remote in .git/config can hold a key."""
+    keys = _keys(policy)
+    for path in root.rglob("*"):
+        name = path.relative_to(root)
+        if _NOT_THE_AGENTS.intersection(name.parts) and path.is_file():
+            _refuse_keys_in(str(name), _content(path), keys, policy)
+
+
 def digest_of(policy: Policy, root: Path, files: Iterable[Path], settings: str) -> str:
     """A hash of an agent's files and settings. Raises UserError if any of them would bring a key into a sandbox."""
     keys = _keys(policy)
     digest = hashlib.sha256()
 
     def add(name: str, content: bytes) -> None:
-        for variable, key in keys.items():
-            if key in content:
-                raise UserError(
-                    f"Policy {policy.name}: the value of {variable} is in its scaffold's {name}, which a sandbox "
-                    "would see. Remove it; the agent needs no key."
-                )
+        _refuse_keys_in(name, content, keys, policy)
         digest.update(os.fsencode(name) + b"\0" + hashlib.sha256(content).digest())
 
     add("settings", settings.encode())
     for path in files:
-        add(str(path.relative_to(root)), os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes())
+        add(str(path.relative_to(root)), _content(path))
     return digest.hexdigest()[:12]

@@ -16,6 +16,8 @@ from swerm.sandboxes.workspace import Workspace
 
 UNTRUE_LOG = "its scaffold's log does not match the gateway's record"
 SHOWN_CHARS = 300
+_KILLED = 128
+"""The exit code of a program that a signal ended is this plus the signal's number."""
 
 
 @dataclass(frozen=True)
@@ -65,18 +67,35 @@ def run_program(program: Program, request: str, workspace: Workspace, gateway: G
         exit_code = _serve(tunnel, server, gateway)
     except LimitReached as limit:
         tunnel.stop()
+        _check_not_refused(server)
         return _episode(gateway, limit.exit_status)
-    if server.overflows:  # It gave up on a history that it could not shorten.
+    _check_not_refused(server)
+    was_killed = exit_code > _KILLED
+    if server.overflows and not was_killed:  # It gave up on a history that it could not shorten.
         return _episode(gateway, OVERFLOWED)
-    if server.refusal:
-        raise AgentCrashed(f"the gateway refused its last request: {server.refusal[:SHOWN_CHARS]}")
     if exit_code != 0:
         raise _crash(f"exit code {exit_code}", tunnel, server)
     if not gateway.replies:
         raise _crash("no call to its model", tunnel, server)
     if program.own_endings is None:
-        return replace(_episode(gateway, "finished"), finished=True)
+        return replace(_episode(gateway, "finished"), finished=True, cut_short=_why_it_had_to_stop(tunnel, gateway))
     return _as_reported(program.own_endings, tunnel, server, gateway)
+
+
+def _check_not_refused(server: Server) -> None:
+    """An agent that cannot reach its model has not had its chance, however it then ends."""
+    if server.refusal:
+        raise AgentCrashed(f"the gateway refused its last request: {server.refusal[:SHOWN_CHARS]}")
+
+
+def _why_it_had_to_stop(tunnel: Tunnel, gateway: Gateway) -> str:
+    """Many agents exit with 0 when their model gives them nothing to go on with."""
+    last_reply = gateway.record.last_reply
+    if last_reply and last_reply.is_withheld:
+        return "its provider filtered its last reply, or sent it blank"
+    if last_reply is gateway.replies[-1] and tunnel.has_unread_answer():
+        return "its scaffold did not wait for the last reply"
+    return ""
 
 
 def _as_reported(

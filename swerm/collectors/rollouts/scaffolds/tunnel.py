@@ -99,6 +99,10 @@ class Tunnel:
     def stop(self) -> None:
         self._run(shlex.join(["stop_agent", str(self._group), str(self._environment.tmux)]))
 
+    def has_unread_answer(self) -> bool:
+        """Whether the agent stopped waiting for the last call that the host fetched."""
+        return self._run("[ -s call ] && [ ! -s call-is-ready ] && echo yes") == b"yes\n"
+
     def report(self) -> bytes:
         return self._run("cat report")
 

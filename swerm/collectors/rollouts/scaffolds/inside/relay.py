@@ -36,6 +36,9 @@ class Host:
         os.read(self._wake_relay, 1)
         return (self._folder / "answer").read_bytes()
 
+    def note_delivery(self) -> None:
+        (self._folder / "call").write_bytes(b"")
+
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
@@ -56,6 +59,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.host.undelivered[call] = answer
                 self.close_connection = True
                 return None
+            self.host.note_delivery()
         self.wfile.write(answer)
         return None
 
@@ -72,13 +76,25 @@ class Handler(BaseHTTPRequestHandler):
         """The agent's own output is the only log."""
 
 
+def variables_of_agent(folder: Path, address: str) -> dict[str, str]:
+    variables = {**os.environ, "SWERM_GATEWAY": address}
+    # An image, or Docker's own settings, may name a proxy, which cannot reach this loopback.
+    exempt = variables.get("no_proxy") or variables.get("NO_PROXY") or "localhost"
+    if exempt != "*":
+        variables["no_proxy"] = variables["NO_PROXY"] = f"{exempt},127.0.0.1"
+    # Agents keep their state in their home, which a user such as `nobody` lacks.
+    if not os.access(variables.get("HOME", ""), os.W_OK):
+        variables["HOME"] = str(folder / "scratch")
+    return variables
+
+
 def main() -> int:
     folder, *command = sys.argv[1:]
     Handler.host = Host(Path(folder))
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}/v1"
-    code = subprocess.call(command, env={**os.environ, "SWERM_GATEWAY": address})
+    code = subprocess.call(command, env=variables_of_agent(Path(folder), address))
     was_killed = code < 0
     return 128 - code if was_killed else code
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The host's side of the way from a sandbox to its gateway; relay.py is the other side. They share these files:
-#   call, call-is-ready     an HTTP request of the agent, and a sign that it is whole
+#   call, call-is-ready     an HTTP request of the agent, until it has the answer, and a sign that it is to be fetched
 #   answer                  the HTTP response
 #   wake-host, wake-relay   pipes, on which each side waits for the other
 #   output, exit-code       what the agent's program printed, and how it ended
