@@ -42,8 +42,9 @@ class OpenHands:
     def run(self, task: Task, workspace: Workspace, gateway: Gateway) -> Episode:
         python = shlex.join(self._environment.python)
         tmux_folder = shlex.quote(str(self._environment.tmux.parent))
+        # tmux would start the user's login shell, which for a user such as `nobody` exits at once.
         script = (
-            f'export PATH={tmux_folder}:"$PATH" TMUX_TMPDIR="$SWERM_FILES/scratch"\n'
+            f'export PATH={tmux_folder}:"$PATH" TMUX_TMPDIR="$SWERM_FILES/scratch" SHELL="$BASH"\n'
             f'exec {python} "$SWERM_FILES/run_openhands.py" {self._actions} {MALFORMED_REPLIES}'
         )
         files = {"run_openhands.py": (INSIDE / "run_openhands.py").read_bytes()}
