@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from benchmarks.common import write_jsonl
-from swerm.collectors.rollouts.scaffolds import command, identity_of, openhands, scaffold_of
+from swerm.collectors.rollouts.scaffolds import command, identity_of, mini, openhands, scaffold_of
 from swerm.collectors.rollouts.scaffolds.environments import INSIDE
 from swerm.collectors.rollouts.scaffolds.sandboxed import Ending, Program
 from swerm.errors import UserError
@@ -114,6 +114,23 @@ def test_an_agent_of_one_call_has_acted_if_it_changed_a_file(example, provider, 
     provider.script = lambda model, task, step: DONE
     swerm("collect", local_recipe(tmp_path, example, provider, ["p"], ONE, COMMAND | once))
     assert outcomes(tmp_path) == stored_as
+
+
+def test_a_scaffold_on_the_host_need_not_catch_the_gateways_limits(example, provider, tmp_path, swerm, monkeypatch):
+    def run(self, task, workspace, gateway):
+        history = [{"role": "system", "content": "Agent."}, {"role": "user", "content": task.statement}]
+        while True:
+            history = [*history, gateway.complete({"messages": history}).message, {"role": "user", "content": "Go on."}]
+
+    monkeypatch.setattr(mini.MiniSweAgent, "run", run)
+    too_long = failure(400, "This model's maximum context length is 4096 tokens")
+    provider.script = lambda model, task, step: too_long if step and model == "overflows" else "ls"
+    limits = {"samples": 1, "max_steps": 2}
+    swerm("collect", local_recipe(tmp_path, example, provider, ["endless", "overflows"], ONE, collect=limits))
+    assert set(outcomes(tmp_path)) == {
+        ("endless", "LimitsExceeded", False),
+        ("overflows", "ContextWindowExceeded", False),
+    }
 
 
 def test_an_agent_gets_a_home_and_a_way_past_the_images_proxy(tmp_path, monkeypatch):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from swerm.collectors.rollouts.gateway import Gateway, Supervision
-from swerm.collectors.rollouts.gateway.errors import ModelOutage
+from swerm.collectors.rollouts.gateway import OVERFLOWED, Gateway, Supervision
+from swerm.collectors.rollouts.gateway.errors import ContextFull, LimitReached, ModelOutage
 from swerm.collectors.rollouts.gateway.upstreams import upstream_of
 from swerm.collectors.rollouts.scaffolds import scaffold_of
 from swerm.collectors.rollouts.scaffolds.base import MALFORMED_REPLIES, Episode, Scaffold
@@ -57,7 +57,12 @@ class Agent:
 
     def run(self, task: Task, attempt: Attempt, gateway: Gateway) -> tuple[Episode, Work]:
         """Raises Outage if the agent did not have its chance."""
-        episode = self.scaffold.run(task, attempt.workspace, gateway)
+        try:
+            episode = self.scaffold.run(task, attempt.workspace, gateway)
+        except LimitReached as limit:
+            episode = Episode.recorded(gateway, limit.exit_status)
+        except ContextFull:
+            episode = Episode.recorded(gateway, OVERFLOWED)
         if episode.has_acted is not False:
             work = attempt.hand_in()
             if episode.has_acted or work.patch:

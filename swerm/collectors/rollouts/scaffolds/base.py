@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
 
 from swerm.collectors.rollouts.gateway import Gateway
 from swerm.errors import Outage, UserError
@@ -31,6 +31,11 @@ class Episode:
     cut_short: str = ""
     """Why it must not become a negative."""
 
+    @classmethod
+    def recorded(cls, gateway: Gateway, exit_status: str) -> Self:
+        """With the messages that the gateway saw."""
+        return cls(gateway.record.messages(), exit_status, has_acted=gateway.record.has_acted)
+
 
 class Scaffold(Protocol):
     """An agent's program. One object serves all rollouts of a policy, on many threads."""
@@ -46,7 +51,10 @@ class Scaffold(Protocol):
         """Makes the scaffold ready on this host, and returns the folders that its sandboxes must see."""
 
     def run(self, task: Task, workspace: Workspace, gateway: Gateway) -> Episode:
-        """Lets the agent work. A limit of the gateway is an ending; an outage or a crash raises Outage."""
+        """Lets the agent work. Raises AgentCrashed if its program fails.
+
+        Whatever the gateway raises may pass: a limit then ends the rollout with `Episode.recorded`.
+        """
 
 
 class AgentCrashed(Outage):

@@ -65,20 +65,21 @@ def run_program(program: Program, request: str, workspace: Workspace, gateway: G
     tunnel.start(["bash", "-c", program.script], variables)
     try:
         exit_code = _serve(tunnel, server, gateway)
-    except LimitReached as limit:
+    except LimitReached:
         tunnel.stop()
         _check_not_refused(server)
-        return _episode(gateway, limit.exit_status)
+        raise
     _check_not_refused(server)
     was_killed = exit_code > _KILLED
     if server.overflows and not was_killed:  # It gave up on a history that it could not shorten.
-        return _episode(gateway, OVERFLOWED)
+        return Episode.recorded(gateway, OVERFLOWED)
     if exit_code != 0:
         raise _crash(f"exit code {exit_code}", tunnel, server)
     if not gateway.replies:
         raise _crash("no call to its model", tunnel, server)
     if program.own_endings is None:
-        return replace(_episode(gateway, "finished"), finished=True, cut_short=_why_it_had_to_stop(tunnel, gateway))
+        episode = Episode.recorded(gateway, "finished")
+        return replace(episode, finished=True, cut_short=_why_it_had_to_stop(tunnel, gateway))
     return _as_reported(program.own_endings, tunnel, server, gateway)
 
 
@@ -110,8 +111,9 @@ def _as_reported(
     if ending is None:
         raise _crash(report.exit_status[:SHOWN_CHARS], tunnel, server)
     if not gateway.record.confirms(report.replies):
-        return replace(_episode(gateway, "unknown"), cut_short=UNTRUE_LOG)
-    return replace(_episode(gateway, report.exit_status), finished=ending.finished, is_malformed=ending.is_malformed)
+        return replace(Episode.recorded(gateway, "unknown"), cut_short=UNTRUE_LOG)
+    episode = Episode.recorded(gateway, report.exit_status)
+    return replace(episode, finished=ending.finished, is_malformed=ending.is_malformed)
 
 
 def _serve(tunnel: Tunnel, server: Server, gateway: Gateway) -> int:
@@ -125,10 +127,6 @@ def _serve(tunnel: Tunnel, server: Server, gateway: Gateway) -> int:
             tunnel.answer(server.answer(event))
         if len(gateway.replies) == replies_before:  # A reply that is in the trajectory must reach the agent.
             gateway.check_time()
-
-
-def _episode(gateway: Gateway, exit_status: str) -> Episode:
-    return Episode(gateway.record.messages(), exit_status, has_acted=gateway.record.has_acted)
 
 
 def _crash(ending: str, tunnel: Tunnel, server: Server) -> AgentCrashed:
