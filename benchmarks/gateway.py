@@ -68,7 +68,7 @@ def seconds_of_a_call(row, calls):
         variables = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "none"}
         timed(sys.executable, Path(folder, "client.py"), calls, env=variables)
         direct = float(server.requests[-1]["messages"][-1]["content"])
-        command = f'python "$SWERM_AGENT/client.py" {calls}'
+        command = f'python "$SWERM_AGENT/client.py" {calls} && touch timed'  # An agent must act to be stored.
         collect(row, server, {"scaffold": "command", "scaffold_folder": folder, "scaffold_command": command})
         return direct, float(server.requests[-1]["messages"][-1]["content"])
 
