@@ -288,6 +288,21 @@ os.execv({shutil.which("apptainer")!r}, words.split("\\0"))
         pass
 
 
+def test_an_apptainer_from_a_module_finds_its_libraries_and_the_sandbox_does_not(registry, tmp_path, monkeypatch):
+    wrapper = f'#!/bin/sh\n[ "$LD_LIBRARY_PATH" = /module/lib ] && exec {shutil.which("apptainer")} "$@"\n'
+    (write_files(tmp_path, {"apptainer": wrapper}) / "apptainer").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/module/lib")
+    with (
+        apptainer(mirror=registry.mirror) as engine,
+        engine.images.lease(IMAGE) as digest,
+        engine.start(digest, "", False) as box,
+    ):
+        variables = box.run("env; cat /proc/1/environ", 60).output
+    assert b"GREETING" in variables
+    assert b"/module/lib" not in variables
+
+
 # It runs in a network namespace of its own, where the only address besides loopback is that of its own server.
 ONLINE = f"""
 import socket

@@ -101,8 +101,8 @@ class ApptainerEngine:
                 result = box.run(f"set -- {arguments}\n{_TRIAL}", 120)
         except Outage as outage:
             raise UserError(
-                f"{outage.failure.detail}. swerm needs Linux 5.11 or newer, user namespaces for ordinary users, "
-                "and a TMPDIR on a local disk."
+                f"{outage.failure.detail}. swerm needs a working apptainer, Linux 5.11 or newer, "
+                "user namespaces for ordinary users, and a TMPDIR on a local disk."
             ) from None
         if result.output or result.code != 0:
             faults = "; ".join(result.output.decode(errors="replace").splitlines()) or "it does not answer"

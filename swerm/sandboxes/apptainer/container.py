@@ -46,6 +46,8 @@ _USUAL_VARIABLES = [
     "HOSTNAME=sandbox",
     "TAR_OPTIONS=--no-same-owner",  # The sandbox has no other user to give files to.
 ]
+# A cluster's `module load apptainer` sets these, so that the program and its libraries are found.
+_SET_BY_A_MODULE = ("PATH", "LD_LIBRARY_PATH")
 # In a session of its own, a test that signals its process group does not reach Apptainer's processes on the host.
 _FIRST_PROCESS = "if command -v setsid >/dev/null; then exec setsid bash; else exec bash; fi"
 
@@ -101,8 +103,9 @@ class Container(Shell):
             *(word for path in mounted for word in _read_only(path)),
             *("./root", "env", "-i", "--", *variables, "bash", "-c", _FIRST_PROCESS),
         ]
-        # Apptainer takes mounts and variables from its environment, so it gets none of the user's.
-        environment = {"PATH": os.environ.get("PATH", os.defpath), "APPTAINER_CONFIGDIR": str(folder / "settings")}
+        # Apptainer takes mounts and variables from its environment, so it gets only what it needs to start.
+        environment = {name: os.environ[name] for name in _SET_BY_A_MODULE if name in os.environ}
+        environment["APPTAINER_CONFIGDIR"] = str(folder / "settings")
         self._program = Tethered(
             command,
             cwd=folder,
