@@ -63,6 +63,11 @@ export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_ADDRESS=$head:$ray_port RAY_USAGE_
 export PREFECT_API_AUTH_STRING PREFECT_SERVER_API_AUTH_STRING=$PREFECT_API_AUTH_STRING
 export PREFECT_API_URL=http://$head:$prefect_port/api PREFECT_SERVER_ANALYTICS_ENABLED=false
 
+# A cluster's proxy for the internet must not get the calls to Prefect, nor the secret in them.
+no_proxy=${no_proxy:-${NO_PROXY:-localhost}}
+[ "$no_proxy" = '*' ] || no_proxy+=,$head
+export no_proxy NO_PROXY=$no_proxy
+
 cpus=${SLURM_CPUS_PER_TASK:-1}
 ray_start=(ray start --block --num-cpus "$cpus" --object-store-memory 1000000000)
 "${ray_start[@]}" --head --node-ip-address "$head" --port "$ray_port" --temp-dir "$state" --include-dashboard false &
