@@ -16,7 +16,7 @@ import pytest
 
 from benchmarks.common import write_jsonl
 from swerm.collectors.rollouts.scaffolds import command, identity_of, mini, openhands, scaffold_of
-from swerm.collectors.rollouts.scaffolds.environments import INSIDE
+from swerm.collectors.rollouts.scaffolds.environments import INSIDE, Contents, environment
 from swerm.collectors.rollouts.scaffolds.sandboxed import Ending, Program
 from swerm.errors import UserError
 from swerm.recipe import Policy, load_recipe
@@ -273,6 +273,12 @@ def test_a_scaffold_that_cannot_run_safely_is_refused_before_any_call(
             write_files(tmp_path / folder, {file: f"KEY={KEY}"})
     done = swerm("collect", local_recipe(tmp_path, example, provider, ["p"], ONE, keys))
     assert done.code == 1 and cause in done.err and KEY not in done.text and not provider.trials
+
+
+def test_a_cache_whose_path_has_a_colon_is_refused_before_any_download(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a:b"))
+    with pytest.raises(UserError, match="has a colon"):
+        environment(Contents("relay"))
 
 
 def test_doctor_checks_the_scaffold(example, provider, toy, tmp_path, swerm):

@@ -82,6 +82,8 @@ def environment(contents: Contents) -> Environment:
     base = (_LAYOUT, platform.machine(), _PROGRAMS, _C_LIBRARY_VERSION, (INSIDE / "launch.sh").read_text())
     key = fingerprint(base, list(contents.requirements), contents.files_version)
     folder = cache_folder().absolute() / "scaffolds" / f"{contents.name}-{key[:12]}"
+    if ":" in str(folder):  # It separates the folders of a search path.
+        raise UserError(f"No scaffold can run from {folder}, which has a colon. Set XDG_CACHE_HOME to another folder.")
     if (folder / _READY).exists():
         return Environment(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -177,5 +179,5 @@ def _compile(folder: Path, paths: Sequence[Path], *options: str) -> None:
 def _run(name: str, folder: Path, command: Sequence[str]) -> None:
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
-        said = mask(" ".join(done.stderr.split()))[-600:]
+        said = mask(" ".join(done.stderr.split()))[-600:] or f"a step ended with exit code {done.returncode}."
         raise UserError(f"Could not set up the scaffold {name}: {said} Check its settings, and the network.")

@@ -91,10 +91,10 @@ class Tunnel:
             f"Content-Type: {response.content_type}\r\nContent-Length: {len(response.body)}\r\n\r\n"
         ).encode() + response.body
         if len(message) <= _LONGEST_INLINE_ANSWER:
-            self._delivery = f"printf %s {shlex.quote(message.decode())} >answer; wake_relay\n"
+            self._delivery = f"printf %s {shlex.quote(message.decode())} >>answer; wake_relay\n"
         else:
             self._workspace.box.put({f"{_FOLDER}/long-answer": message})
-            self._delivery = "cat long-answer >answer; wake_relay\n"
+            self._delivery = "cat long-answer >>answer; wake_relay\n"
 
     def stop(self) -> None:
         self._run(shlex.join(["stop_agent", str(self._group), str(self._environment.tmux)]))

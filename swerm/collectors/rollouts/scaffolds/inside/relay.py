@@ -30,14 +30,25 @@ class Host:
     def ask(self, call: bytes) -> bytes:
         if call in self.undelivered:
             return self.undelivered.pop(call)
-        (self._folder / "call").write_bytes(call)
-        (self._folder / "call-is-ready").write_bytes(b"yes")
+        self._empty("call")
+        self._append("call", call)
+        self._append("call-is-ready", b"yes")
         os.write(self._wake_host, b"\n")
         os.read(self._wake_relay, 1)
-        return (self._folder / "answer").read_bytes()
+        answer = (self._folder / "answer").read_bytes()
+        self._empty("answer")
+        return answer
 
     def note_delivery(self) -> None:
-        (self._folder / "call").write_bytes(b"")
+        self._empty("call")
+
+    def _empty(self, name: str) -> None:
+        (self._folder / name).write_bytes(b"")
+
+    def _append(self, name: str, content: bytes) -> None:
+        """Both sides append to empty files, since ext4 writes a file to disk at once if it is overwritten."""
+        with (self._folder / name).open("ab") as file:
+            file.write(content)
 
 
 class Handler(BaseHTTPRequestHandler):
