@@ -17,6 +17,7 @@ from swerm.reward.source import AGREEMENT_IS_NO_REWARD, Reward, RewardSource
 from swerm.sandboxes import open_engine
 from swerm.sources import load_tasks
 from swerm.store import Store
+from swerm.support.task_ids import canonical_id
 from swerm.verifiers.attempts import known, truth
 from swerm.verifiers.reward_model import RewardModel
 
@@ -65,14 +66,15 @@ class Rewarder(RewardSource):
         self.mode = mode
         self._keep_flagged = keep_flagged
         self._model = _reward_model(model, endpoint, server) if model and mode != "tests" else None
-        self._tasks = load_tasks(tasks).tasks if tasks else {}
+        known_tasks = load_tasks(tasks).tasks if tasks else {}
+        self._tasks = {canonical_id(name): task for name, task in known_tasks.items()}
         if tasks:
             self._grader = _open_grader(store, Sandboxes(kind=sandbox), with_flags(Labelling(), workers=workers))
 
     def _test_result(self, rollout: Mapping[str, Any]) -> tuple[bool, str]:
         """Whether the tests pass, and the flags that make that pass suspect."""
         resolved = truth(rollout.get("resolved"), "resolved")
-        task = self._tasks.get(str(rollout.get("instance_id")))
+        task = self._tasks.get(canonical_id(str(rollout.get("instance_id"))))
         patch = known(rollout.get("patch"))
         if resolved is not None:
             return resolved, suspect_in(patch, task) if resolved and isinstance(patch, str) else ""
