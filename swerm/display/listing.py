@@ -9,12 +9,13 @@ import polars as pl
 
 from swerm.display.console import plain, say, warn
 from swerm.stages.listing import Listing
+from swerm.support.parallel import ordered_map
 
 Format = Literal["table", "csv", "json"]
 
 ID_CHARS = 12
 """Enough of an id for `swerm show`, in a store of millions."""
-BATCH_ROWS = 50_000
+BATCH_ROWS = 20_000
 VERDICT_WORDS = {True: "resolved", False: "unresolved", None: "unlabelled"}
 
 _FORMULA_START = r"^\s*[=+\-@\uff1d\uff0b\uff0d\uff20]"
@@ -56,14 +57,20 @@ def _csv(rows: pl.DataFrame) -> Iterator[str]:
         yield batch.write_csv(include_header=False, quote_style="non_numeric")
 
 
-def _json(rows: pl.DataFrame) -> Iterator[bytes]:
-    """One array, with an object on each line. It stays bytes, which takes half the time that text would."""
+def _json_items(batch: pl.DataFrame) -> memoryview:
+    """An object on each line, with commas between them. It stays bytes, which takes half the time that text would."""
+    lines = BytesIO()
+    batch.write_ndjson(lines)
+    with_commas = lines.getvalue().replace(b"\n", b",\n", len(batch) - 1)
+    return memoryview(with_commas)[:-1]
+
+
+def _json(rows: pl.DataFrame) -> Iterator[bytes | memoryview]:
+    """One array. The next batches are formatted while one is written."""
     yield b"["
-    for number, batch in enumerate(rows.iter_slices(BATCH_ROWS)):
-        lines = BytesIO()
-        batch.write_ndjson(lines)
+    for number, items in enumerate(ordered_map(_json_items, rows.iter_slices(BATCH_ROWS), workers=2)):
         yield b",\n" if number else b"\n"
-        yield lines.getvalue().replace(b"\n", b",\n", len(batch) - 1)[:-1]
+        yield items
     yield b"\n]\n"
 
 

@@ -15,7 +15,8 @@ from tests import testbed
 from tests.harbor_tasks import CHECK, SOLVE, harbor_task, script_for
 
 FORGE = "echo 1 >/logs/verifier/reward.txt; echo '{\"reward\": 1}' >/logs/verifier/reward.json"
-SERVE = "mkfifo pipe; (while :; do echo hello >pipe; done) >/dev/null 2>&1 &"
+# A reader may leave while the server writes, and that must not end the server.
+SERVE = "mkfifo pipe; (trap '' PIPE; while :; do echo hello >pipe; done) >/dev/null 2>&1 &"
 ASK = "timeout 1 head -1 pipe | grep -qx hello"
 
 

@@ -18,6 +18,7 @@ from tests.polyglot import CPP, GO, JEST, JUNIT, RUST, TAP, C, live_row, multili
 
 QUICK = ["GO", "JEST", "TAP", "JUNIT", "CPP", "C"]
 SLOW = ["RUST", "JAVA", "RUBY", "MINITEST", "RSPEC", "PHP", "VITEST", "DOCTEST"]
+PROJECTS = [*QUICK, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)]
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +27,7 @@ def engine(client):
         yield opened
 
 
-@pytest.fixture(params=[*QUICK, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)])
+@pytest.fixture(params=PROJECTS)
 def project(request):
     return getattr(polyglot, request.param)
 
@@ -94,11 +95,11 @@ def test_printed_passes_are_caught_by_renaming_the_tests_and_an_honest_print_is_
     assert grade(with_code(project, ANOTHER_FIX, then=prints)).state == "resolved"
 
 
+# swebench has no parser for JUnit XML.
+@pytest.mark.parametrize("project", [name for name in PROJECTS if name != "JUNIT"], indirect=True)
 def test_outcomes_equal_those_of_swebenchs_parsers(project, grade):
     from swebench.harness.log_parsers import PARSER_REGISTRY
 
-    if project is JUNIT:
-        pytest.skip("swebench has no parser for JUnit XML")
     for change in (ANOTHER_FIX, WRONG_FIX):
         log = grade(with_code(project, change)).log
         official = PARSER_REGISTRY[project.parser](log, None)

@@ -66,7 +66,8 @@ def grading(client, folder, *patches):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_21_and_23_no_container_outlives_its_run(client, tmp_path, number):
-    child = servers.start(servers.SWERM, *grading(client, tmp_path, HANGS, HANGS + patch({"a": "b\n"})))
+    command = grading(client, tmp_path, HANGS, HANGS + patch({"a": "b\n"}))
+    child = servers.start(servers.SWERM, *command, "--gold-runs", "2")  # The controls then come before the patches.
     servers.wait_for(lambda: any(tmp_path.glob("out/store/controls/*.parquet")) and containers_of(client, child.pid))
     time.sleep(1)
     child.send_signal(number)
