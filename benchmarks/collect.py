@@ -55,6 +55,8 @@ def scoring_share(folder):
 
     class Slow:
         def answer(self, method, path, headers, body):
+            if method == "GET":
+                return 200, {"data": [{"id": str(qwen_vocabulary() / "hf")}]}
             request, start = json.loads(body), time.perf_counter()
             time.sleep(0.5)
             spans.append((start, time.perf_counter()))
