@@ -49,8 +49,9 @@ def test_every_setting_changes_the_key_unless_it_cannot_matter(data):
 
 
 def test_what_a_small_memory_limit_killed_is_run_again_under_a_larger_one(client, store):
-    hungry = patch({"calc/__init__.py": f"{FIXED}hog = b'x' * 300_000_000\n"})
-    hungry_gold = task(client, gold={"calc/__init__.py": f"{FIXED}hog = b'x' * 300_000_000\n"})
+    # It holds the memory for a second, since on Apptainer the limit is only checked four times a second.
+    hog = {"calc/__init__.py": f"{FIXED}hog = b'x' * 300_000_000\nimport time\ntime.sleep(1)\n"}
+    hungry, hungry_gold = patch(hog), task(client, gold=hog)
     states = []
     for memory_gb in (0.2, 1):
         with open_engine(Sandboxes(memory_gb=memory_gb), 1) as engine:
