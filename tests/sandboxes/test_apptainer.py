@@ -29,6 +29,7 @@ from tests.factories import diff, write_files
 from tests.harbor_tasks import SOLVE, harbor_task
 from tests.labelers.test_final_state import verdict_after
 from tests.registry import Limiter, push, serving_images, small_root
+from tests.sandboxes.host_folder import folder_with_socket
 
 IMAGE = "tasks/own"
 FILES = {"answer": "wrong\n", "check.sh": "grep -q right answer && echo PASSED t\n"}
@@ -124,18 +125,9 @@ def test_a_patch_neither_reads_nor_writes_the_home_folder_or_the_store(engine, s
 
 
 def test_a_folder_stays_read_only_and_its_socket_answers(engine, registry):
-    with tempfile.TemporaryDirectory(prefix='a, "b": ', dir="/tmp") as name, socket.socket(socket.AF_UNIX) as server:
-        folder = write_files(Path(name), {"note": "hello\n"})
-        server.bind(f"{folder}/socket")
-        server.listen()
-
-        def answer():
-            with server.accept()[0] as connection:
-                connection.sendall(b"the host")
-
-        threading.Thread(target=answer, daemon=True).start()
+    with folder_with_socket(prefix='a, "b": ') as folder:
         ask = """perl -e 'socket(S, 1, 1, 0); connect(S, pack("S Z108", 1, "socket")); print <S>'"""
-        with engine.start(registry.digest, name, False, [folder]) as box:
+        with engine.start(registry.digest, str(folder), False, [folder]) as box:
             assert box.run(f"cat note; {ask}", 60).output == b"hello\nthe host"
             assert box.run('mount -o remount,bind,rw "$PWD"; echo changed >note || rm note', 60).code != 0
         assert (folder / "note").read_text() == "hello\n"

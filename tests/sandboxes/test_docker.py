@@ -1,11 +1,7 @@
 """Folders of the host, snapshots and builds, on a real engine."""
 
-import socket
 import sys
-import tempfile
-import threading
 import uuid
-from pathlib import Path
 
 import pytest
 
@@ -15,6 +11,7 @@ from swerm.sandboxes import open_engine
 from swerm.sandboxes.docker import SNAPSHOTS
 from tests import servers, testbed
 from tests.factories import write_files
+from tests.sandboxes.host_folder import folder_with_socket
 
 
 @pytest.fixture(scope="module")
@@ -33,16 +30,7 @@ def snapshots(client):
 
 
 def test_a_folder_is_read_only_and_its_socket_answers_with_no_network(engine, base):
-    with tempfile.TemporaryDirectory() as name, socket.socket(socket.AF_UNIX) as server:
-        folder = write_files(Path(name), {"note": "hello\n"})
-        server.bind(f"{folder}/socket")
-        server.listen()
-
-        def answer():
-            with server.accept()[0] as connection:
-                connection.sendall(b"the host")
-
-        threading.Thread(target=answer, daemon=True).start()
+    with folder_with_socket() as folder:
         ask = f"import socket as s; c = s.socket(s.AF_UNIX); c.connect('{folder}/socket'); print(c.recv(9).decode())"
         with engine.start(base, "/", False, [folder]) as box:
             seen = box.run(f'cat {folder}/note; {testbed.ENV}/bin/python -c "{ask}"; ls /sys/class/net', 60)
